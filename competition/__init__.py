@@ -1,0 +1,1 @@
+"""The contest: settings, tables, truth, folds, metrics and submissions; the store and the executor."""

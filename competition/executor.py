@@ -1,0 +1,101 @@
+"""Worker processes on this machine, behind the small protocol that the coordinator needs."""
+
+import os
+import sys
+from collections.abc import Iterable
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from joblib import cpu_count
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from oofstack.competition import worker
+from oofstack.competition.worker import Failure, Finished, Order
+
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "ARROW_IO_THREADS"), "1"
+)
+
+
+class Executor(Protocol):
+    capacity: int
+    """How many threads may run at once."""
+
+    def submit(self, key: str, order: Order) -> None: ...
+
+    def as_completed(self, timeout: float | None) -> list[tuple[str, Finished | Failure]]:
+        """Wait for at least one submitted order, or for the timeout, and return all that have ended."""
+
+    def stop(self) -> None:
+        """Abandon the orders in flight."""
+
+
+@dataclass(eq=False)
+class _Worker:
+    """One process in a pool of its own, so that its death or its killing costs one step only."""
+
+    pool: ProcessPoolExecutor = field(
+        default_factory=lambda: ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(),), env=_ONE_THREAD)
+    )
+    libraries: set[str] = field(default_factory=set)
+
+    def suits(self, libraries: Iterable[str]) -> bool:
+        """On macOS, torch and the boosters bring OpenMP runtimes that can crash a process that loads both."""
+        together = self.libraries | set(libraries)
+        return sys.platform != "darwin" or "torch" not in together or not together & {"lightgbm", "xgboost"}
+
+    def kill(self) -> None:
+        self.pool.shutdown(wait=False, kill_workers=True)
+
+
+_idle: list[_Worker] = []
+"""Kept between runs of one process, with their libraries loaded."""
+
+
+def warm_up(jobs: int | None, libraries: tuple[str, ...]) -> None:
+    """Start workers now, so that they import while the coordinator reads."""
+    while len(_idle) < min(jobs or cpu_count(), cpu_count()):
+        _idle.append(_Worker(libraries=set(libraries)))
+        _idle[-1].pool.submit(worker.preload, ["oofstack.competition.steps", *libraries])
+
+
+def dismiss_workers() -> None:
+    """End idle workers at once. Left to exit in good order, each takes a while to unload its libraries."""
+    while _idle:
+        _idle.pop().kill()
+
+
+class LocalExecutor:
+    def __init__(self, jobs: int | None = None) -> None:
+        self.capacity = min(jobs or cpu_count(), cpu_count())
+        self._busy: dict[Future[Any], tuple[str, _Worker]] = {}
+
+    def submit(self, key: str, order: Order) -> None:
+        suitable = [one for one in _idle if one.suits(order.libraries)]
+        chosen = min(suitable, key=lambda one: len(set(order.libraries) - one.libraries)) if suitable else _Worker()
+        if suitable:
+            _idle.remove(chosen)
+        chosen.libraries |= set(order.libraries)
+        try:
+            self._busy[chosen.pool.submit(worker.perform, order)] = key, chosen
+        except BrokenProcessPool:
+            if not suitable:
+                raise
+            self.submit(key, order)  # it died while idle
+
+    def as_completed(self, timeout: float | None) -> list[tuple[str, Finished | Failure]]:
+        ended: list[tuple[str, Finished | Failure]] = []
+        for future in futures.wait(self._busy, timeout, futures.FIRST_COMPLETED).done:
+            key, one = self._busy.pop(future)
+            try:
+                ended.append((key, future.result()))
+                _idle.append(one)
+            except BrokenProcessPool:
+                ended.append((key, Failure("its worker process died, perhaps for want of memory", worker_died=True)))
+        return ended
+
+    def stop(self) -> None:
+        while self._busy:
+            self._busy.popitem()[1][1].kill()

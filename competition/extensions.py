@@ -1,0 +1,31 @@
+"""Where decorators put the user's blocks, metrics, models and hooks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
+
+Kind: TypeAlias = Literal["block", "prepare", "metric", "model", "postprocess"]
+Extensions: TypeAlias = defaultdict[Kind, dict[str, Any]]
+"""What the user has defined, by kind and then by name."""
+
+_scopes: list[Extensions] = [defaultdict(dict)]
+
+
+def register(kind: Kind, name: str, value: object) -> None:
+    """A later definition replaces an earlier one of its name, as when a notebook's cell is run again."""
+    _scopes[-1][kind][name] = value
+
+
+@contextmanager
+def scope() -> Iterator[Extensions]:
+    """All that is defined so far, and all that gets defined inside, which then stays out of later scopes.
+
+    One workspace's `blocks.py` thus never reaches another workspace in the same process.
+    """
+    inner: Extensions = defaultdict(dict, {kind: dict(named) for kind, named in _scopes[-1].items()})
+    _scopes.append(inner)
+    try:
+        yield inner
+    finally:
+        _scopes.pop()

@@ -1,0 +1,116 @@
+"""What happens inside a worker process. It imports little, so that workers can start before anything else has."""
+
+import contextlib
+import gc
+import importlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from oofstack.competition.errors import UserError
+from oofstack.competition.usercode import describe_failure, forget_modules
+
+if TYPE_CHECKING:
+    from oofstack.competition.store import Ref
+
+
+@dataclass(frozen=True)
+class Order:
+    """A step, ready to run."""
+
+    call: bytes
+    """The function, the refs of its inputs and its parameters, pickled with the user's code inside."""
+    threads: int
+    libraries: tuple[str, ...]
+    store: Path
+    import_path: tuple[str, ...]
+    folder: Path
+    """The working folder, against which users' blocks open their files."""
+    run: str
+    """Changes whenever the user's modules may have."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    parts: dict[str, tuple["Ref", bytes]]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    trace: str = ""
+    by_user: bool = False
+    worker_died: bool = False
+
+
+_current_run = ""
+
+
+def start(parent: int) -> None:
+    """Set a new worker up."""
+    import psutil
+    from joblib.externals.loky import process_executor
+
+    # loky takes growth for a leak and replaces the worker, which would import every library again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the coordinator decides
+    os.dup2(2, 1)  # what users' code prints must stay out of --json's output
+    sys.dont_write_bytecode = True  # bytecode files miss an edit of the same size within one second
+
+    def follow_parent() -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.25)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def preload(modules: Iterable[str]) -> None:
+    """Import these now. The collector would walk their millions of objects again and again, for nothing."""
+    fresh = [module for module in modules if module not in sys.modules]
+    if fresh:
+        gc.disable()
+        try:
+            for module in fresh:
+                importlib.import_module(module)
+            gc.freeze()
+        finally:
+            gc.enable()
+
+
+def perform(order: Order) -> Finished | Failure:
+    global _current_run
+    try:
+        preload(["oofstack.competition.steps", *order.libraries])
+        from threadpoolctl import threadpool_limits
+
+        from oofstack.competition.steps import map_leaves
+        from oofstack.competition.store import Store, pack
+
+        if order.run != _current_run:
+            _current_run = order.run
+            sys.path[:] = order.import_path
+            os.chdir(order.folder)
+            forget_modules()
+        function, refs, params = pickle.loads(order.call)
+        started = time.perf_counter()
+        with threadpool_limits(order.threads) if order.threads > 1 else contextlib.nullcontext():
+            parts = function(**map_leaves(Store(order.store).get, refs), **params)
+        return Finished({name: pack(value) for name, value in parts.items()}, time.perf_counter() - started)
+    except UserError as error:
+        return Failure(str(error), by_user=True)
+    except (Exception, SystemExit) as error:
+        return Failure(describe_failure(error), traceback.format_exc())
+    finally:
+        sys.stdout.flush()

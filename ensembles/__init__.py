@@ -1,0 +1,1 @@
+"""The diversity check, blends, stacks and decision rules."""

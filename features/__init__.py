@@ -1,0 +1,1 @@
+"""Feature blocks: the registry, cross-fitting, search and selection."""

@@ -1,0 +1,1 @@
+"""The blocks that ship with oofstack. Each is usable by name, with parameters."""
