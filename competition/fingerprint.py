@@ -16,15 +16,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import util
 from pathlib import Path, PurePath
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    CodeType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -161,7 +153,10 @@ class _Walk:
         bound: list[tuple[str, Any]] = [(name, value) for name, value in enclosed if _is_users(value)]
         for statement in bytecode.imports(code):
             bound.append((statement.bound_to, _imported(statement, namespace)))
-        for reference in dict.fromkeys(bytecode.references(code)):
+        references = dict.fromkeys(bytecode.references(code))
+        read = {reference.name for reference in references}
+        yield [value for name, value in bound if name not in read]  # imported for what importing it does
+        for reference in references:
             starts = [value for name, value in bound if name == reference.name]
             if not reference.local and reference.name in namespace:
                 starts.append(namespace[reference.name])
@@ -218,7 +213,7 @@ def _is_users(module: object) -> bool:
     top = name.partition(".")[0]
     if top != name and top in sys.modules:
         return _is_users(sys.modules[top])
-    return top not in sys.stdlib_module_names and namespace.get("__spec__") is None or name == "__main__"
+    return (top not in sys.stdlib_module_names and namespace.get("__spec__") is None) or name == "__main__"
 
 
 def _package_files(folders: Any) -> list[str]:
@@ -244,21 +239,14 @@ def _library_name(value: Any) -> str | None:
     """The name and version of a module, class or function that is Python's, a library's or ours."""
     if isinstance(value, ModuleType):
         return None if _is_users(value) else f"{value.__name__} {_version(value.__name__)}"
-    if not (isinstance(value, type | FunctionType | BuiltinFunctionType) or "__wrapped__" in _attributes(value)):
+    module, name = (getattr(value, part, None) if callable(value) else None for part in ("__module__", "__qualname__"))
+    if not isinstance(module, str) or not isinstance(name, str):
         return None
-    module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
     found = sys.modules.get(module)
     for attribute in name.split("."):
         found = getattr(found, attribute, None)
     compiled = isinstance(value, type) and not value.__flags__ & _HEAP_TYPE
     return f"{module}:{name} {_version(module)}" if compiled or (found is value and _is_library(module)) else None
-
-
-def _attributes(value: object) -> Mapping[str, Any]:
-    try:
-        return dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        return {}
 
 
 def _follow(value: Any, attributes: tuple[str, ...]) -> Any:
@@ -297,7 +285,7 @@ def _state(value: Any) -> list[Any]:
             return [kind]
         return [kind, uuid.uuid4().hex]
     if isinstance(reduced, str):
-        return [kind, reduced, _attributes(value).get("__wrapped__")]
+        return [kind, reduced, getattr(value, "__wrapped__", None)]
     maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     if isinstance(value, set | frozenset):
         arguments = (set(value),)
