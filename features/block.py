@@ -20,9 +20,6 @@ NUMBERS, CATEGORIES, TEXTS, DATES = (Kinds((name,)) for name in ("number", "cate
 KEYS = Kinds(("category", "number"))
 EVERY = Kinds(("number", "category", "text", "date"))
 
-SUPPLIED = ("seed", "time", "id_column")
-"""Parameters that the framework fills in, where a built-in block has one of the name and it is not set."""
-
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -48,7 +45,8 @@ class Block:
     """Files that it opens itself, relative to the workspace. Their content is part of its key."""
     enabled: bool = True
     planner: Callable[..., Mapping[str, Any]] | None = None
-    """`planner(rows, truth, splits, seed)` sees a fold's fitting rows, and returns parameters for that fold."""
+    """`planner(rows, truth, splits, seed, probe, params)` sees a fold's fitting rows, and returns the parameters with
+    which the block is then fitted in that fold."""
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self.maker(*args, **{**self.params, **keywords})

@@ -77,8 +77,6 @@ class Fitting:
     """For a staged model: stop after this many. None leaves it to the settings."""
     watch: Examples | None = None
     """Given to a staged model's pilot fit only, which records its loss on these rows and may stop once that rises."""
-    identity: str | None = None
-    """Equal for fits on the same matrix, so that a worker may keep what it made of it, such as bins."""
 
 
 class Model(ABC):
@@ -98,6 +96,10 @@ class Model(ABC):
     @abstractmethod
     def predict(self, state: State, matrix: Matrix, threads: int) -> Array:
         """(row, output) margins: logits for binary and multiclass objectives, else numbers."""
+
+    def scales_target(self, settings: Mapping[str, Any]) -> bool:
+        """Whether numeric labels should come centred and scaled. A Poisson loss, for one, needs them as they are."""
+        return True
 
     def staged(self, settings: Mapping[str, Any]) -> bool:
         """Whether it learns in rounds whose number a pilot should settle."""
