@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Literal, TypeAlias
 
 from oofstack.competition.hashing import digest
@@ -74,9 +75,11 @@ def map_leaves(function: Callable[[Any], Any], tree: Input) -> Any:
 def recipe(step: Step, refs: Mapping[str, Any], fingerprint: Callable[[object], str]) -> dict[str, str]:
     """A digest for each ingredient of the step's key, under the name by which `status` would blame it."""
     libraries = sorted({"numpy", "pandas", "pyarrow", "scipy", "scikit-learn", *step.libraries})
-    module = step.function.__module__
+    # One of our functions may come as a parameter, from a higher layer than the step's own.
+    ours = [value for value in (step.function, *step.params.values()) if isinstance(value, FunctionType)]
+    layers = [value.__module__.split(".")[1] for value in ours if value.__module__.startswith("oofstack.")]
     return {
-        "oofstack": digest(module, step.function.__qualname__, _own_source(module.split(".")[1])),
+        "oofstack": digest(fingerprint(step.function), *map(_own_source, layers)),
         "library versions": digest(*map(library_version, libraries), str(step.threads)),
         **{name: fingerprint(value) for name, value in step.params.items()},
         **{name: digest(json.dumps(tree)) for name, tree in refs.items()},

@@ -7,20 +7,98 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Split
+from oofstack.competition.arrays import Array, Split
 from oofstack.competition.truth import Truth
 from oofstack.features.block import built_in
-from oofstack.features.builtin.found import ARITHMETIC, SEARCHED, Feature, Found, with_days
+from oofstack.features.builtin.found import ARITHMETIC, SEARCHED, Feature, Found, feature_name, with_days
+from oofstack.features.builtin.target import encoding_name
 from oofstack.features.probe import Probe
+
+MOST_COLUMNS = 48
+ENCODED_ROWS = 200_000
+"""Keys are encoded on many rows, since a rare level shows its worth only then. The probe needs far fewer."""
+PROBED_CELLS = 3_000_000
+FEWEST_ROWS = 40
 
 
 def search(
     rows: pd.DataFrame, truth: Truth, splits: Sequence[Split], seed: int, probe: Probe, params: Mapping[str, Any]
 ) -> dict[str, Any]:
-    return {"features": []}
+    """Propose features of the columns that matter most, and keep those on which a quick booster leans."""
+    if len(rows) < FEWEST_ROWS or not splits or not rows.shape[1]:
+        return {"features": []}
+    random = np.random.default_rng(seed)
+    if len(rows) > ENCODED_ROWS:
+        rows, truth, splits = _subset(rows, truth, splits, np.sort(random.choice(len(rows), ENCODED_ROWS, replace=False)))
+    base = with_days(rows)
+    # Under time folds the earliest rows have no encodings, so the probe learns from the others.
+    usable = random.permutation(np.concatenate([valid for _, valid in splits]))
+
+    def importances(frame: pd.DataFrame, column_share: float) -> pd.Series:
+        sample = np.sort(usable[: PROBED_CELLS // max(frame.shape[1], 200) // min(len(truth.outputs), 3)])
+        probed = probe(frame, truth, (sample, sample[:0]), seed, rounds=40, column_share=column_share)
+        return pd.Series(probed.importances, frame.columns)
+
+    ranked = importances(base, 0.7).sort_values(ascending=False, kind="stable")
+    proposed = propose(base, list(ranked.index[ranked > 0]), len(truth.outputs))
+    if not proposed:
+        return {"features": []}
+    made = Found(proposed).cross_fit(rows, truth, splits)
+    strongest = base[[name for name in ranked.index[:40] if name not in made]]
+    gains = importances(pd.concat([strongest, made], axis=1), 0.25)
+    return {"features": _keep(proposed, gains, truth, params.get("most", MOST_COLUMNS))}
+
+
+def propose(rows: pd.DataFrame, ranked: list[str], outputs: int) -> list[Feature]:
+    """Candidates from the `ranked` columns. Any column whose values repeat may be a key, integer codes among them."""
+    distinct = {name: rows[name].nunique() for name in ranked[:60]}
+    keys = [name for name, count in distinct.items() if 1 < count <= len(rows) / 3]
+    amounts = [name for name, count in distinct.items() if count > 6 and rows[name].dtype != "category"][:9]
+    singles, pairs, triples = (24, 10, 7) if outputs == 1 else (12, 6, 0) if outputs <= 10 else (4, 0, 0)
+    crosses = [
+        *((key,) for key in keys[:singles] if distinct[key] > 2),
+        *combinations(keys[:pairs], 2),
+        *combinations(keys[:triples], 3),
+    ]
+    return [
+        *(("target", *cross) for cross in crosses if outputs <= 30),
+        *(("count", *cross) for cross in crosses if len(cross) < 3),
+        *((operation, *pair) for pair in combinations(amounts, 2) for operation in ARITHMETIC),
+        *((kind, value, key) for value in amounts[:4] for key in keys[:4] if key != value for kind in ("mean", "offset")),
+    ]
+
+
+def _keep(proposed: list[Feature], gains: pd.Series, truth: Truth, most: int) -> list[Feature]:
+    """The features with the most gain per column, up to `most` columns."""
+
+    def columns(feature: Feature) -> list[str]:
+        if feature[0] == "target" and len(truth.outputs) > 1:
+            return [encoding_name(feature[1:], output) for output in truth.outputs]
+        return [feature_name(feature)]
+
+    share = gains.to_dict()
+    worth = {feature: float(np.mean([share[name] for name in columns(feature)])) for feature in proposed}
+    kept = []
+    for feature in sorted(proposed, key=lambda feature: -worth[feature]):
+        if worth[feature] > 0 and len(columns(feature)) <= most:
+            kept.append(feature)
+            most -= len(columns(feature))
+    return kept
+
+
+def _subset(
+    rows: pd.DataFrame, truth: Truth, splits: Sequence[Split], taken: Array
+) -> tuple[pd.DataFrame, Truth, list[Split]]:
+    def within(positions: Array) -> Array:
+        return np.flatnonzero(np.isin(taken, positions, kind="table"))
+
+    narrowed = [(within(fit), within(valid)) for fit, valid in splits]
+    return rows.take(taken).reset_index(drop=True), truth[taken], [split for split in narrowed if all(map(len, split))]
 
 
 @built_in("search", columns=SEARCHED, needs=["dates"], supervised=True, planner=search)
 class Search(Found):
-    def __init__(self, features: Sequence[Sequence[str]] = (), most: int = 48) -> None:
+    """Ratios, crosses and group statistics that help, up to `most` columns of them."""
+
+    def __init__(self, features: Sequence[Sequence[str]] = (), most: int = MOST_COLUMNS) -> None:
         super().__init__(features)

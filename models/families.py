@@ -1,0 +1,74 @@
+"""The model families by name. Naming one loads none of its libraries."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from oofstack.competition.errors import UserError, unknown
+from oofstack.competition.extensions import register
+from oofstack.models.protocol import Model
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    source: str | Model
+    """The class's name in the module `oofstack.models.NAME`, or the user's own model."""
+    libraries: tuple[str, ...] = ()
+    boosted: bool = False
+
+    def load(self) -> Model:
+        if isinstance(self.source, Model):
+            return self.source
+        made: Model = getattr(importlib.import_module(f"oofstack.models.{self.name}"), self.source)()
+        return made
+
+    def staged(self, settings: Mapping[str, Any]) -> bool:
+        return self.source.staged(settings) if isinstance(self.source, Model) else self.boosted
+
+
+BUILT_IN = {
+    family.name: family
+    for family in (
+        Family("linear", "Linear"),
+        Family("lightgbm", "LightGBM", ("lightgbm",), boosted=True),
+        Family("xgboost", "XGBoost", ("xgboost",), boosted=True),
+        Family("mlp", "MLP", ("torch",)),
+        Family("kernel", "Kernel"),
+        Family("catboost", "CatBoost", ("catboost",), boosted=True),
+    )
+}
+
+
+def find_family(name: str, own: Mapping[str, Family] = {}) -> Family:
+    known = {**BUILT_IN, **own}
+    if name not in known:
+        raise unknown("model family", name, known)
+    return known[name]
+
+
+def model(
+    name: str,
+    estimator: Any = None,
+    *,
+    fit: Callable[..., Any] | None = None,
+    predict: Callable[..., Any] | None = None,
+) -> Family:
+    """Declare a model of your own: a scikit-learn estimator, a `Model`, or a pair of functions.
+
+    It joins the default run as a member of this name, and is a family that other members can name.
+    """
+    from oofstack.models.estimators import Estimator, Functions
+
+    if name in BUILT_IN:
+        raise UserError(f"{name!r} is the name of a built-in model family. Call yours something else.")
+    if estimator is not None:
+        source = estimator if isinstance(estimator, Model) else Estimator(estimator)
+    elif fit and predict:
+        source = Functions(fit, predict)
+    else:
+        raise UserError(f"The model {name!r} needs an estimator, or both fit= and predict=.")
+    family = Family(name, source)
+    register("model", name, family)
+    return family
