@@ -1,0 +1,106 @@
+"""Reading a block's columns and parameters, and the arithmetic that keeps a row's values its own."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from oofstack.competition.arrays import Array
+from oofstack.competition.errors import UserError, unknown
+
+Names: TypeAlias = str | Sequence[str]
+"""One name, or several."""
+
+DAY = 86_400.0
+
+
+def chosen(what: str, names: Names, known: Collection[str]) -> list[str]:
+    """A parameter's names as a list, each of them checked."""
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if name not in known:
+            raise unknown(what, name, known)
+    return listed
+
+
+def is_number(column: pd.Series) -> bool:
+    return bool(pd.api.types.is_numeric_dtype(column.dtype))
+
+
+def is_date(column: pd.Series) -> bool:
+    return bool(pd.api.types.is_datetime64_any_dtype(column.dtype))
+
+
+def value_columns(rows: pd.DataFrame, values: Names | None, others: Iterable[str | None], most: int) -> list[str]:
+    """The columns that were asked for, or else the first numeric ones that have no other part to play."""
+    if values is not None:
+        return chosen("column", values, rows.columns)
+    taken = set(others)
+    return [name for name, column in rows.items() if is_number(column) and name not in taken][:most]
+
+
+def as_number(column: pd.Series) -> Array:
+    """(row,) float64, with NaN for gaps and infinities. Dates become seconds since 1970."""
+    if is_date(column):
+        return np.asarray((column.to_numpy(dtype="datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+    if not is_number(column):
+        raise UserError(f"The column {column.name!r} does not hold numbers. Name numeric columns in `columns`.")
+    return finite(column.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+def as_numbers(rows: pd.DataFrame) -> Array:
+    """(row, column) float64."""
+    values = np.empty(rows.shape)
+    for position, (_, column) in enumerate(rows.items()):
+        values[:, position] = as_number(column)
+    return values
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Each value spelt the same whatever its type, so 3 and 3.0 alike. Gaps stay gaps."""
+    codes, levels = pd.factorize(column)
+    spelt = [str(int(level) if isinstance(level, float) and level.is_integer() else level) for level in levels]
+    return pd.Series(np.array([*spelt, None], dtype=object)[codes], index=column.index, dtype=object)
+
+
+def finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def numbered(values: Array, stem: str, index: pd.Index) -> pd.DataFrame:
+    """Columns called `stem 1`, `stem 2` and so on."""
+    return pd.DataFrame(values, index=index, columns=[f"{stem} {number + 1}" for number in range(values.shape[1])])
+
+
+def per_output(title: str, outputs: Sequence[str]) -> list[str]:
+    """A column's name for each class or target, where there are several."""
+    return [f"{title} ({output})" for output in outputs] if len(outputs) > 1 else [title]
+
+
+def sample(count: int, most: int, seed: int) -> Array:
+    """At most `most` positions out of `count`, in rising order."""
+    return (
+        np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
+    )
+
+
+def project(values: Array, matrix: Array) -> Array:
+    """`values @ matrix`, one row at a time. BLAS would round a row differently according to the rows beside it."""
+    from scipy.sparse import csr_array
+
+    return np.asarray(csr_array(values) @ matrix)
+
+
+class Standardiser:
+    """Brings columns to mean 0 and deviation 1, fills gaps with 0, and holds outliers to `limit` deviations."""
+
+    def __init__(self, rows: pd.DataFrame, limit: float = 5.0) -> None:
+        values = pd.DataFrame(as_numbers(rows))
+        self.names, self.limit = list(rows), limit
+        self.centres = values.mean().to_numpy(dtype=np.float64)
+        self.scales = values.std(ddof=0).where(values.max() > values.min()).to_numpy(dtype=np.float64)
+
+    def __call__(self, rows: pd.DataFrame) -> Array:
+        scaled = (as_numbers(rows[self.names]) - self.centres) / self.scales
+        return np.asarray(np.clip(np.nan_to_num(scaled), -self.limit, self.limit))
