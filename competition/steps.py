@@ -79,7 +79,7 @@ def recipe(step: Step, refs: Mapping[str, Any], fingerprint: Callable[[object], 
     ours = [value for value in (step.function, *step.params.values()) if isinstance(value, FunctionType)]
     layers = [value.__module__.split(".")[1] for value in ours if value.__module__.startswith("oofstack.")]
     return {
-        "oofstack": digest(fingerprint(step.function), *map(_own_source, layers)),
+        "oofstack": digest(fingerprint(step.function), *map(own_source, layers)),
         "library versions": digest(*map(library_version, libraries), str(step.threads)),
         **{name: fingerprint(value) for name, value in step.params.items()},
         **{name: digest(json.dumps(tree)) for name, tree in refs.items()},
@@ -97,7 +97,7 @@ def library_version(name: str) -> str:
 
 
 @cache
-def _own_source(layer: str) -> str:
+def own_source(layer: str) -> str:
     """The digest of a layer's source and that of the layers below it. Any other name means the whole package."""
     below = LAYERS[: LAYERS.index(layer) + 1] if layer in LAYERS else (*LAYERS, "")
     specs = [util.find_spec(f"oofstack.{name}".rstrip(".")) for name in below]
