@@ -1,6 +1,6 @@
 """From a competition's sheets to the values that the store keeps for it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from oofstack.competition.numerals import to_numbers
 from oofstack.competition.original import FLAG, align_original
 from oofstack.competition.planning import allowed_rows, fold_numbers, make_plan
 from oofstack.competition.schemes import choose_scheme, make_scheme, unit_codes
-from oofstack.competition.settings import Settings
+from oofstack.competition.settings import Kind, Settings
 from oofstack.competition.sheets import Sheets, by_period, joined, look_up, row_ids, submission_keys
 from oofstack.competition.truth import Truth
 
@@ -39,21 +39,23 @@ def assemble(choices: Choices, sheets: Sheets, own: Mapping[str, Metric]) -> dic
     rows_key = digest("\n".join(ids.to_pylist()), truth.labels.tobytes(), *truth.classes)
 
     names = _row_columns(choices, train, test)
-    columns = _typed(choices, names, [train, test], {})
+    columns = _typed(choices.settings, names, train, [test], {})
     fitted, extra = [train], 0
     if sheets.original is not None:
         original = sheets.original
         if sheets.join is not None and choices.settings.id in original.columns:
             original = joined(original, sheets.join, choices.settings.id or "", choices.notes)
         original, labels = align_original(choices, original, train, columns, truth)
-        columns = _typed(choices, names, [train, original, test], columns)
+        columns = _typed(choices.settings, names, train, [original, test], columns)
         fitted, extra = [train, original], len(original)
         truth = replace(truth, labels=np.vstack([truth.labels, labels]))
     choices.notes += [column.note for column in columns.values() if column.note]
     rows = pd.DataFrame({name: column.values[: len(truth)] for name, column in columns.items()}, copy=False)
     parts: dict[str, Any] = {}
     if test is not None:
-        parts |= _test_parts(choices, sheets, test, layout, {name: one.values[len(truth) :] for name, one in columns.items()})
+        parts |= _test_parts(
+            choices, sheets, test, layout, {name: one.values[len(truth) :] for name, one in columns.items()}
+        )
     types = {name: column.kind for name, column in columns.items()}
     choose_scheme(choices, rows.iloc[: len(train)], parts.get("test"), types, truth)
 
@@ -136,23 +138,31 @@ def _row_columns(choices: Choices, train: Sheet, test: Sheet | None) -> list[str
     return names
 
 
-def _typed(choices: Choices, names: list[str], sheets: list[Sheet | None], like: Mapping[str, Column]) -> dict[str, Column]:
+def _typed(
+    settings: Settings, names: list[str], train: Sheet, others: list[Sheet | None], like: Mapping[str, Column]
+) -> dict[str, Column]:
     """Each column over all the sheets in turn, so that they share one type and one vocabulary."""
-    settings, columns = choices.settings, {}
-    for name in names:
-        empty = pa.nulls(0, sheets[0][name].type if sheets[0] else TEXT)
-        parts = [
-            sheet.columns[name] if name in sheet.columns else pa.nulls(len(sheet), empty.type)
-            for sheet in sheets
-            if sheet is not None
-        ]
-        kind = like[name].kind if like else "date" if name == settings.period else settings.columns.get(name)
-        key = name in (settings.id, settings.group, settings.query)
-        columns[name] = type_column(name, stacked(parts), kind, settings.day_first, key=key)
-    return columns
+    stated: dict[str | None, Kind] = dict.fromkeys(train.categorical, "category")
+    stated.update(settings.columns.items())
+    stated.update((name, column.kind) for name, column in like.items())
+    stated[settings.period] = "date"
+    keys = (settings.id, settings.group, settings.query)
+    return {
+        name: type_column(name, _across(name, train, others), stated.get(name), settings.day_first, key=name in keys)
+        for name in names
+    }
 
 
-def _test_parts(choices: Choices, sheets: Sheets, test: Sheet, layout: Layout, values: dict[str, Any]) -> dict[str, Any]:
+def _across(name: str, train: Sheet, others: Sequence[Sheet | None]) -> Cells:
+    """A column of `train`, then the same one of the other sheets, empty in those that lack it."""
+    first = train[name]
+    rest = (sheet.columns.get(name) or pa.nulls(len(sheet), first.type) for sheet in others if sheet is not None)
+    return stacked([first, *rest])
+
+
+def _test_parts(
+    choices: Choices, sheets: Sheets, test: Sheet, layout: Layout, values: dict[str, Any]
+) -> dict[str, Any]:
     keys, order = submission_keys(choices, sheets, test, layout)
     rows, ids = pd.DataFrame(values, copy=False), row_ids(test, choices.settings.id)
     if choices.settings.id not in test.columns and layout.id:
@@ -171,20 +181,16 @@ def _kinds(settings: Settings, types: Mapping[str, str]) -> dict[str, str]:
 def _complete(choices: Choices, truth: Truth, sheets: list[Sheet], rows: pd.DataFrame, metrics: list[Metric]) -> Truth:
     """With weights, queries and the columns that the metrics read."""
     settings, train = choices.settings, sheets[0]
-
-    def cells(name: str) -> Cells:
-        return stacked([sheet[name] if sheet.find(name) else pa.nulls(len(sheet), train[name].type) for sheet in sheets])
-
     weights = None
     if settings.weight:
-        weights = to_numbers(cells(settings.weight))[0].astype(np.float64)
+        weights = to_numbers(_across(settings.weight, train, sheets[1:]))[0].astype(np.float64)
         weights[len(train) :] = np.nan_to_num(weights[len(train) :], nan=weights[: len(train)].mean())
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
             raise UserError(f"The weights in {settings.weight!r} should be numbers from 0 up, none missing. Mend them.")
     columns = {}
     for name in (name for metric in metrics for name in metric.columns):
-        train.require(name)
-        column = type_column(name, cells(name), settings.columns.get(name), settings.day_first)
+        cells = _across(train.require(name), train, sheets[1:])
+        column = type_column(name, cells, settings.columns.get(name), settings.day_first)
         words = column.kind in ("category", "text")
         columns[name] = pd.Series(column.values).to_numpy(dtype=object, na_value=None) if words else column.values
     queries = unit_codes(rows[settings.query]) if settings.query else None

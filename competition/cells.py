@@ -33,6 +33,8 @@ class Sheet:
     notes: tuple[str, ...] = ()
     decimal: str | None = None
     """The decimal mark that its file used, if that could be told."""
+    categorical: frozenset[str] = frozenset()
+    """The columns that came as pandas categoricals, and so stay categories even if they hold numbers."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -88,7 +90,9 @@ def from_frame(name: str, frame: pd.DataFrame) -> Sheet:
         raise UserError(f"{name} should be a pandas DataFrame, not {type(frame).__name__}.")
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
-    return make_sheet(name, list(frame.columns), [_from_series(column) for _, column in frame.items()])
+    sheet = make_sheet(name, list(frame.columns), [_from_series(column) for _, column in frame.items()])
+    categorical = (title for title, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype))
+    return replace(sheet, categorical=frozenset(str(title).strip() for title in categorical))
 
 
 def _from_series(column: pd.Series) -> Cells:

@@ -47,7 +47,9 @@ def type_column(
         return Column("text", cells.to_pandas().array)
     order = pc.array_sort_indices(levels).to_numpy()
     codes = np.append(np.argsort(order), -1)[codes]
-    return Column("category", pd.Categorical.from_codes(codes, pd.Index(levels.take(order).to_pandas()), validate=False))
+    return Column(
+        "category", pd.Categorical.from_codes(codes, pd.Index(levels.take(order).to_pandas()), validate=False)
+    )
 
 
 def conform(column: Column, dtype: Any) -> Any:

@@ -90,7 +90,9 @@ class Contest:
         optional = {settings.period, *(name for name, kind in self.kinds.items() if kind == "id")}
         optional |= set(self._facts["test_lacks"])
         if "join" in self._parts and settings.id and set(types) - optional - set(sheet.columns):
-            sheet = joined(sheet, from_frame(settings.join or "", self._store.get(self._parts["join"])), settings.id, [])
+            sheet = joined(
+                sheet, from_frame(settings.join or "", self._store.get(self._parts["join"])), settings.id, []
+            )
         missing = [name for name in types if name not in sheet.columns and name not in optional]
         if missing:
             raise UserError(f"These columns are missing from {sheet.name}: {listing(map(repr, missing))}. Add them.")

@@ -67,7 +67,8 @@ def brier(truth: Truth, probabilities: Array) -> float:
 
 def normalised_entropy(truth: Truth, probabilities: Array) -> float:
     """Log loss as a share of that of always answering the base rate."""
-    return log_loss(truth, probabilities) / log_loss(truth, np.broadcast_to(truth.mean(truth.dense), probabilities.shape))
+    entropy = log_loss(truth, np.broadcast_to(truth.mean(truth.dense), probabilities.shape))
+    return log_loss(truth, probabilities) / entropy if entropy else float("nan")
 
 
 def calibration_ratio(truth: Truth, probabilities: Array) -> float:
@@ -155,8 +156,10 @@ def median_absolute_error(truth: Truth, values: Array) -> float:
     if truth.weights is None:
         return float(np.median(errors, axis=0).mean())
     order = np.argsort(errors, axis=0)
-    middle = (np.cumsum(truth.weights[order], axis=0) >= truth.weights.sum() / 2).argmax(axis=0)
-    return float(np.take_along_axis(errors, order, axis=0)[middle, np.arange(errors.shape[1])].mean())
+    running = np.cumsum(truth.weights[order], axis=0)
+    # Where half the weight ends exactly on a row, the median lies between that row and the next.
+    middles = np.stack([(running >= running[-1] / 2).argmax(axis=0), (running > running[-1] / 2).argmax(axis=0)])
+    return float(np.take_along_axis(errors, np.take_along_axis(order, middles, axis=0), axis=0).mean())
 
 
 def mape(truth: Truth, values: Array) -> float:

@@ -76,7 +76,9 @@ def with_decimal_points(sheet: Sheet, fallback: str | None, *, points_are_doubtf
             )
     if mark != ",":
         return replace(sheet, decimal=mark)
-    rewritten = {name: _to_points(texts[name]) for name, (marks, example) in readings.items() if "," in marks and example}
+    rewritten = {
+        name: _to_points(texts[name]) for name, (marks, example) in readings.items() if "," in marks and example
+    }
     return replace(sheet, columns=sheet.columns | rewritten, decimal=mark)
 
 

@@ -17,7 +17,7 @@ from oofstack.competition.metrics import Metric
 from oofstack.competition.settings import Settings
 from oofstack.competition.sheets import read_sheets
 from oofstack.competition.side_tables import content_digest
-from oofstack.competition.sources import DataFile, choose_files, list_tables, locate
+from oofstack.competition.sources import FILE_KEYS, DataFile, choose_files, list_tables, locate
 from oofstack.competition.steps import own_source
 from oofstack.competition.store import Record, Store
 
@@ -44,9 +44,13 @@ def open_record(
     if not frames and (settings.data is None or not settings.data.exists()):
         return _reopen(settings, store, latest, recipe)
     listed = list_tables(settings.data) if settings.data and not frames else []
-    files = choose_files(settings.model_copy(update={"data": None}) if frames else settings, listed, workspace)
     given = {name: from_frame(f"the {name} DataFrame", frame) for name, frame in frames.items() if frame is not None}
-    sources: dict[str, DataFile | Sheet] = {**files, **{role: given.pop(role) for role in _ROLES if role in given}}
+    # A setting that would name a file may name one of the DataFrames instead.
+    names = {role: role if role in _ROLES else getattr(settings, role) for role in FILE_KEYS}
+    framed = {role: given.pop(name) for role, name in names.items() if name in given}
+    unframed = settings.model_copy(update=dict.fromkeys(["data", *framed])) if frames else settings
+    files = choose_files(unframed, listed, workspace)
+    sources: dict[str, DataFile | Sheet] = {**files, **framed}
     if "train" not in sources:
         raise UserError("The DataFrames should include one named 'train'.")
     declared = {name: locate(file, listed, settings.data, workspace) for name, file in settings.tables.items()}

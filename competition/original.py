@@ -39,7 +39,9 @@ def align_original(
         wanted = listing(truth.classes) or "numbers"
         raise UserError(f"No label in {original.name} is like those of {train.name} ({wanted}). Spell them alike.")
     both = {
-        name: type_column(name, stacked([train[name], original[name]]), columns[name].kind, _day_first(choices, columns[name]))
+        name: type_column(
+            name, stacked([train[name], original[name]]), columns[name].kind, _day_first(choices, columns[name])
+        )
         for name in shared
     }
     content = pd.DataFrame({position: column.values for position, column in enumerate(both.values())})
@@ -65,5 +67,7 @@ def _day_first(choices: Choices, column: Column) -> bool | None:
 def _stand_in(is_id: bool, column: Column, like: Cells, rows: int) -> Cells:
     """Empty cells, but whole-numbered ids count down from below the lowest, so that they stay exact integers."""
     if is_id and column.kind == "number" and column.values.dtype.kind == "i":
-        return pa.array(min(column.values.min(), 0) - 1 - np.arange(rows)).cast(TEXT if like.type == TEXT else pa.int64())
+        return pa.array(min(column.values.min(), 0) - 1 - np.arange(rows)).cast(
+            TEXT if like.type == TEXT else pa.int64()
+        )
     return pa.nulls(rows, like.type)

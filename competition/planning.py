@@ -16,7 +16,9 @@ from oofstack.competition.truth import Truth
 _BINS = 10
 
 
-def make_plan(settings: Settings, truth: Truth, scheme: Scheme, extra_rows: int = 0, given: Sequence[Array] = ()) -> FoldPlan:
+def make_plan(
+    settings: Settings, truth: Truth, scheme: Scheme, extra_rows: int = 0, given: Sequence[Array] = ()
+) -> FoldPlan:
     """`truth` and `scheme` end with the extra rows. `given` holds the user's fold numbers for each repeat."""
     own = np.arange(len(truth) - extra_rows)
     extra = np.arange(len(own), len(truth))
@@ -25,9 +27,13 @@ def make_plan(settings: Settings, truth: Truth, scheme: Scheme, extra_rows: int 
         for index, (fit, valid) in enumerate(splits):
             name = f"repeat {repeat} fold {index}" if repeat else f"fold {index}"
             if not len(fit) or not len(valid):
-                raise UserError(f"With {len(own):,} rows, {name} has an empty side. Check `folds`, `holdout` and `gap`.")
+                raise UserError(
+                    f"With {len(own):,} rows, {name} has an empty side. Check `folds`, `holdout` and `gap`."
+                )
             if truth.queries is not None and np.isin(truth.queries[valid], truth.queries[fit]).any():
-                raise UserError(f"The folds split a query of {settings.query!r}. Choose folds that keep each one whole.")
+                raise UserError(
+                    f"The folds split a query of {settings.query!r}. Choose folds that keep each one whole."
+                )
             folds.append(Fold(name, repeat, np.concatenate([fit, allowed_rows(scheme, extra, valid)]), valid))
     return FoldPlan(len(truth), tuple(folds), scheme)
 

@@ -62,9 +62,9 @@ def read_sheet(source: DataFile | Sheet, settings: Settings, known: Iterable[str
 
 
 def _read_parquet(name: str, content: bytes) -> Sheet:
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetFile
 
-    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+    file = ParquetFile(pa.BufferReader(content))
     limits.check_columns(name, file.metadata.num_columns)
     limits.check_size(name, file.metadata.num_rows * file.metadata.num_columns * 8)
     table = file.read()

@@ -146,9 +146,13 @@ def _gap(settings: Settings, *, dates: bool) -> float:
     spelt = str(settings.gap or 0)
     try:
         plain = re.fullmatch(r"[-+\d.e]+", spelt) or not dates
-        gap = float(spelt) * (86_400e9 if dates else 1) if plain else float(pd.Timedelta(re.sub("d$", "D", spelt)).value)
+        gap = (
+            float(spelt) * (86_400e9 if dates else 1) if plain else float(pd.Timedelta(re.sub("d$", "D", spelt)).value)
+        )
     except ValueError:
         gap = -1.0
     if not 0 <= gap < math.inf:
-        raise UserError(f'`gap` cannot be {settings.gap!r}. Give a number from 0 up, or for dates a span such as "12h".')
+        raise UserError(
+            f'`gap` cannot be {settings.gap!r}. Give a number from 0 up, or for dates a span such as "12h".'
+        )
     return gap

@@ -7,12 +7,12 @@ value is ours, and is worked out afresh on each run. Once they differ, it is the
 import json
 import re
 from collections.abc import Mapping
-from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Item
 
 from oofstack.competition.atomic import write_atomically
 from oofstack.competition.errors import UserError
@@ -57,13 +57,14 @@ def write_settings(path: Path, contest: "Contest", overrides: Mapping[str, Any])
     """Bring the file up to date. `overrides` become the user's choices, as if they had typed them there."""
     before = _text(path)
     document = _parse(path, before)
-    values = contest.settings.model_dump(mode="json")
+    values = contest.settings.model_dump(mode="json", exclude=set(TABLES))
     added, unset = tomlkit.document(), []
     for key, field in Settings.model_fields.items():
         chosen = overrides.get(key) is not None or key == "data"
         if key in TABLES:
-            if chosen and values[key] != document.unwrap().get(key, {}):
-                document[key] = values[key]
+            table = getattr(contest.settings, key)
+            if chosen and table != document.unwrap().get(key, {}):
+                document[key] = _as_toml(key, table)
             continue
         if key in document and not chosen and not _is_ours(document, key):
             continue
@@ -75,12 +76,15 @@ def write_settings(path: Path, contest: "Contest", overrides: Mapping[str, Any])
         reason = f". Inferred: {contest.inferred[key]}" if key in contest.inferred else ""
         comment = f"# {field.description}" + ("" if chosen else f"{reason} [auto {_stamp(value)}]")
         _set(document if key in document else added, key, value, " ".join(comment.split()))
-    # New keys go to the top, where no table that the user opens further down can capture them.
-    lines = (tomlkit.dumps(document) if before else _HEADING).splitlines(keepends=True)
-    top = len(list(takewhile(lambda line: line.startswith("#") and line.endswith("\n"), lines)))
-    top = top + 1 if top < len(lines) and not lines[top].strip() else 0
-    ending = "" if before else "\n# Other keys, to be written as `key = value`:\n" + "".join(unset) + _EXAMPLES
-    _save(path, before, "".join([*lines[:top], tomlkit.dumps(added), *lines[top:], ending]))
+    if not before:
+        others = ["\n# Other keys, to be written as `key = value`:\n", *unset]
+        _save(path, before, "".join([_HEADING, tomlkit.dumps(added), *others, tomlkit.dumps(document), _EXAMPLES]))
+        return
+    # New keys go to the top, under any heading, where no table that the user opens further down can capture them.
+    text = tomlkit.dumps(document)
+    heading = re.match(r"(#.*\n)+\n", text)
+    top = heading.end() if heading else 0
+    _save(path, before, text[:top] + tomlkit.dumps(added) + text[top:])
 
 
 def set_entry(path: Path, table: str, name: str, value: dict[str, Any] | None) -> None:
@@ -93,8 +97,15 @@ def set_entry(path: Path, table: str, name: str, value: dict[str, Any] | None) -
     if value is None:
         del entries[name]
     else:
-        entries[name] = {key: item for key, item in value.items() if item is not None}
+        entries[name] = _as_toml(f"{table}.{name}", {key: item for key, item in value.items() if item is not None})
     _save(path, before, tomlkit.dumps(document))
+
+
+def _as_toml(name: str, table: dict[str, Any]) -> Item:
+    try:
+        return tomlkit.item(table)
+    except TOMLKitError as error:
+        raise UserError(f"`{name}` cannot be recorded: {error}. Use numbers, text, lists and dicts.") from None
 
 
 def _set(document: tomlkit.TOMLDocument, key: str, value: Any, comment: str) -> None:
@@ -103,14 +114,14 @@ def _set(document: tomlkit.TOMLDocument, key: str, value: Any, comment: str) -> 
     mark = _MARK.search(earlier)
     if key not in document or document.item(key).unwrap() != value:
         document[key] = value
-    trivia = document.item(key).trivia
+    trivia = cast(Item, document.item(key)).trivia
     trivia.comment = comment + earlier[mark.end() :] if mark else earlier or comment
     trivia.comment_ws = trivia.comment_ws or "  "
 
 
 def _comment(document: tomlkit.TOMLDocument, key: str) -> str:
     known = key in document and key in Settings.model_fields and key not in TABLES
-    return document.item(key).trivia.comment if known else ""
+    return cast(Item, document.item(key)).trivia.comment if known else ""
 
 
 def _is_ours(document: tomlkit.TOMLDocument, key: str) -> bool:

@@ -76,7 +76,9 @@ def read_sheets(choices: Choices, sources: Mapping[str, DataFile | Sheet]) -> Sh
     if test is not None and id_name and id_name in test.columns:
         _check_ids(test, id_name)
         test = test if join is None else joined(test, join, id_name, choices.notes)
-    choices.settle("columns", {_spelling(name, train): kind for name, kind in settings.columns.items() if name not in dropped})
+    choices.settle(
+        "columns", {_spelling(name, train): kind for name, kind in settings.columns.items() if name not in dropped}
+    )
     return Sheets(train, test, sample, shape, join, read.get("original"), read.get("fold_file"), header)
 
 
@@ -87,7 +89,9 @@ def _spelling(name: str, train: Sheet, *others: Sheet | None) -> str:
 
 def _check_ids(sheet: Sheet, id_name: str) -> None:
     if sheet[id_name].null_count:
-        raise UserError(f"The id {id_name!r} is empty in {sheet[id_name].null_count:,} rows of {sheet.name}. Fill it in.")
+        raise UserError(
+            f"The id {id_name!r} is empty in {sheet[id_name].null_count:,} rows of {sheet.name}. Fill it in."
+        )
     repeated = first_repeat(sheet[id_name])
     if repeated is not None:
         raise UserError(
@@ -116,7 +120,9 @@ def joined(sheet: Sheet, features: Sheet, id_name: str, notes: list[str]) -> She
     if places.null_count == len(places) and len(places) > 1:
         raise UserError(f"No {id_name!r} of {sheet.name} is in {features.name}. Check --join and --id.")
     if places.null_count:
-        notes.append(f"{places.null_count:,} rows of {sheet.name} are not in {features.name}, so they lack its columns.")
+        notes.append(
+            f"{places.null_count:,} rows of {sheet.name} are not in {features.name}, so they lack its columns."
+        )
     return replace(sheet, columns=sheet.columns | features.without(sheet.columns).take(places).columns)
 
 
@@ -141,7 +147,7 @@ def submission_keys(choices: Choices, sheets: Sheets, test: Sheet, layout: Layou
         if id_name not in test.columns:
             if len(sample) != len(test):
                 raise UserError(
-                    f"{test.name} has no column {layout.id!r}, and its {len(test):,} rows cannot be matched by position "
+                    f"{test.name} has no column {layout.id!r}, and its {len(test):,} rows cannot be matched in order "
                     f"with the {len(sample):,} of {sample.name}. Name its id with --id."
                 )
             ids = asked

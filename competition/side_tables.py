@@ -67,5 +67,7 @@ class SideTables:
         columns = {}
         for name, cells in sheet.columns.items():
             shared: Kind | None = "category" if self.types.get(name) == "category" else None
-            columns[name] = type_column(name, cells, self.settings.columns.get(name, shared), self.settings.day_first).values
+            columns[name] = type_column(
+                name, cells, self.settings.columns.get(name, shared), self.settings.day_first
+            ).values
         return pd.DataFrame(columns, copy=False)

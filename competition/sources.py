@@ -22,6 +22,7 @@ _ROLES = {
     "train": (r"train", r"(.*[^a-z])?train.*"),
     "test": (r"test", r"(.*[^a-z])?test.*"),
 }
+FILE_KEYS = (*_ROLES, "join", "original", "fold_file")
 _CHUNK = 2**24
 
 
@@ -48,7 +49,9 @@ class DataFile:
         with self._faults(), ExitStack() as stack:
             file: Any = stack.enter_context(self.path.open("rb"))
             if self.entry:
-                file = stack.enter_context(zipfile.ZipFile(file).open(self.entry))
+                archive = zipfile.ZipFile(file)
+                limits.check_size(self.name, archive.getinfo(self.entry).file_size)
+                file = stack.enter_context(archive.open(self.entry))
             else:
                 limits.check_size(self.name, self.path.stat().st_size)
             if self.name.lower().endswith(".zip"):
@@ -120,8 +123,7 @@ def locate(name: str, tables: list[DataFile], data: Path | None, workspace: Path
 
 def choose_files(settings: Settings, tables: list[DataFile], workspace: Path) -> dict[str, DataFile]:
     """The file for each setting that names one. Train, test and sample are otherwise known by their names."""
-    keys = (*_ROLES, "join", "original", "fold_file")
-    named = {key: getattr(settings, key) for key in keys}
+    named = {key: getattr(settings, key) for key in FILE_KEYS}
     files = {key: locate(name, tables, settings.data, workspace) for key, name in named.items() if name}
     if settings.data is None:
         return files

@@ -31,7 +31,9 @@ def answer_columns(layout: Layout, truth: Truth, metric: Metric, answers: Array,
         both_classes = layout.per == "class" and truth.task == "binary"
         return list((np.hstack([1 - values, values]) if both_classes else values).T)
     if not np.isin(answers, np.arange(len(truth.classes))).all():
-        raise UserError(f"Predicted labels should be positions from 0 to {len(truth.classes) - 1}. Nothing was written.")
+        raise UserError(
+            f"Predicted labels should be positions from 0 to {len(truth.classes) - 1}. Nothing was written."
+        )
     positions, classes = answers.astype(np.intp).T, pa.array(truth.classes, TEXT)
     if layout.per == "class":
         return [(positions[0] == position).astype(np.int64) for position in range(len(classes))]
