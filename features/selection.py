@@ -38,18 +38,19 @@ class _Evidence:
         return self.probe(frame, self.truth, split, self.seed + attempt).importances
 
 
+def _standardised(frame: pd.DataFrame) -> Array:
+    return Standardiser(frame, limit=np.inf)(frame)
+
+
 def _correlation(evidence: _Evidence) -> Array:
     """A number's strongest correlation with an output. For a category, the correlation ratio."""
     frame, truth = evidence.sampled()
-    targets = Standardiser(pd.DataFrame(truth.dense), limit=np.inf)(pd.DataFrame(truth.dense))
-    scores = []
-    for name, column in frame.items():
-        if is_number(column):
-            scaled = Standardiser(frame[[name]], limit=np.inf)(frame[[name]])
-            scores.append(np.abs(scaled.T @ targets).max() / len(frame))
-        else:
-            scores.append(max(explained_share(bin_codes(column), targets), 0) ** 0.5)
-    return np.array(scores)
+    numbers = frame[[name for name, column in frame.items() if is_number(column)]]
+    targets = _standardised(pd.DataFrame(truth.dense))
+    scores = dict(zip(numbers, np.abs(_standardised(numbers).T @ targets).max(axis=1) / len(frame), strict=True))
+    for name in frame.columns.drop(numbers.columns):
+        scores[name] = max(explained_share(bin_codes(frame[name]), targets), 0) ** 0.5
+    return np.array([scores[name] for name in frame])
 
 
 def _mutual_information(evidence: _Evidence) -> Array:
@@ -70,8 +71,7 @@ def _duplicates(evidence: _Evidence) -> Array:
     """1 for a column that varies and says what no earlier one does, else 0. It reads no labels."""
     frame, _ = evidence.sampled()
     numbers = [name for name, column in frame.items() if is_number(column)]
-    ranks = frame[numbers].rank().fillna(0)
-    scaled = Standardiser(ranks, limit=np.inf)(ranks)
+    scaled = _standardised(frame[numbers].rank().fillna(0))
     alike = pd.DataFrame(np.abs(scaled.T @ scaled) / len(frame), index=numbers, columns=numbers)
     codes = {name: bin_codes(column) for name, column in frame.items() if name not in alike}
     entropies = {name: mutual_information(own, own) for name, own in codes.items()}

@@ -62,7 +62,7 @@ def counts(
         picked = id_column is not None and id_column not in rows
         keys = [name for name in (rows if picked else rows.select_dtypes("category")) if name != time][:most]
     listed = [chosen("column", key, rows.columns) for key in ([keys] if isinstance(keys, str) else keys)]
-    if time is not None and listed:
+    if time and listed:
         earlier = np.maximum(Timeline(rows, (), time).count(), 1)
         shares = {f"share of {' & '.join(key)} so far": Timeline(rows, key, time).count() / earlier for key in listed}
         return pd.DataFrame(shares, index=rows.index)

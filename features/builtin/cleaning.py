@@ -83,15 +83,16 @@ def interpolated(
     along: str | None = None,
     most: int = 50,
     time: str | None = None,
+    id_column: str | None = None,
 ) -> pd.DataFrame:
     """Gaps filled on the line between their neighbours within a key, in the order of `along` or else of the rows.
 
     Where the competition has a time column, the later neighbour is not yet known, and the earlier one stands alone.
     """
     keys = chosen("column", by, rows.columns)
-    names = value_columns(rows, values, [*keys, along, time], most)
+    names = value_columns(rows, values, [*keys, along, time, id_column], most)
     made = {}
-    if time is not None:
+    if time:
         timeline = Timeline(rows, keys, time)
         for name in names:
             own = as_number(rows[name])

@@ -17,16 +17,16 @@ PARTS: dict[str, Callable[[pd.Series], pd.Series]] = {
     "year": lambda dates: dates.dt.year,
     "month": lambda dates: dates.dt.month,
     "day": lambda dates: dates.dt.day,
-    "weekday": lambda dates: dates.dt.dayofweek,
-    "day of year": lambda dates: dates.dt.dayofyear,
+    "weekday": lambda dates: dates.dt.day_of_week,
+    "day of year": lambda dates: dates.dt.day_of_year,
     "hour": lambda dates: dates.dt.hour,
     "minute": lambda dates: dates.dt.minute,
 }
 
 CYCLES: dict[str, Callable[[pd.Series], pd.Series]] = {
-    "year": lambda dates: (dates.dt.dayofyear - 1) / (365 + dates.dt.is_leap_year),
+    "year": lambda dates: (dates.dt.day_of_year - 1) / (365 + dates.dt.is_leap_year),
     "month": lambda dates: (dates.dt.day - 1) / dates.dt.days_in_month,
-    "week": lambda dates: dates.dt.dayofweek / 7,
+    "week": lambda dates: dates.dt.day_of_week / 7,
     "day": lambda dates: (dates.dt.hour + dates.dt.minute / 60) / 24,
 }
 """How far through each cycle a date lies, from 0 to 1."""

@@ -36,12 +36,13 @@ def lags(
     steps: int | Sequence[int] = (1, 2),
     most: int = 20,
     time: str | None = None,
+    id_column: str | None = None,
 ) -> pd.DataFrame:
     """Values at the key's earlier times, the change since the last of them, and how long ago that was."""
     key = chosen("column", by, rows.columns)
     timeline, times = Timeline(rows, key, time), times_of(rows, time)
     made = {f"time since last row{_within(key)}": (times - timeline.lag(times, 1)) / time_unit(rows[time])}
-    for name in value_columns(rows, values, [*key, time], most):
+    for name in value_columns(rows, values, [*key, time, id_column], most):
         own = as_number(rows[name])
         for step in steps if isinstance(steps, Sequence) else [steps]:
             made[f"{name} {step} back{_within(key)}"] = timeline.lag(own, _steps(step))
@@ -58,13 +59,14 @@ def rolling(
     statistics: Names = ("mean", "std"),
     most: int = 20,
     time: str | None = None,
+    id_column: str | None = None,
 ) -> pd.DataFrame:
     """Statistics over the key's last few times, or over a span such as "7D", up to but not including the row's."""
     key = chosen("column", by, rows.columns)
     timeline, made = Timeline(rows, key, time), {}
     for window in [windows] if isinstance(windows, int | str) else windows:
         opens = _opens(timeline, window, rows[time])
-        for name in value_columns(rows, values, [*key, time], most):
+        for name in value_columns(rows, values, [*key, time, id_column], most):
             for statistic in chosen("statistic", statistics, STATISTICS):
                 title = f"{statistic} of {name} over last {window}{_within(key)}"
                 made[title] = timeline.rolling(as_number(rows[name]), opens, statistic)

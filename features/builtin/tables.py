@@ -98,7 +98,7 @@ def original_statistics(
     The original's rows may be fitted on too. Each of them is given the statistics of other parts of the original,
     since a model would learn to trust a mean that holds the row's own label.
     """
-    names = [name for name in rows if name in original and original[name].notna().any()][:most]
+    names = [name for name in rows if name in original and original[name].nunique() > 1][:most]
     if not names:
         return rows[[]]
     coder, theirs, ours = KeyCoder(), dict[Key, Array](), dict[Key, Array]()

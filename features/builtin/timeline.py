@@ -18,7 +18,7 @@ def key_codes(rows: pd.DataFrame, key: Sequence[str], coder: KeyCoder | None = N
 
 
 def times_of(rows: pd.DataFrame, time: str | None) -> Array:
-    if time is None:
+    if not time:
         raise UserError("A block that looks at earlier rows needs a time column. Name it with --time.")
     if time not in rows:
         raise UserError(f"A block that looks at earlier rows needs the time column {time!r}. Add it to its `columns`.")
