@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oofstack.competition.arrays import Array
+from oofstack.competition.truth import Truth
 from oofstack.ensembles.pool import Sample
 from oofstack.ensembles.space import Space, weighted_sum
 from oofstack.models.protocol import Matrix, Model, State
@@ -26,11 +27,13 @@ class ModelStack:
     space: Space
 
     def matrix(self, margins: Array, columns: Matrix | None) -> Matrix:
-        values = margins.reshape(margins.shape[0] * margins.shape[1], -1).T
+        """Members come as departures from the blend, which trees could hardly work out for themselves."""
+        blend = weighted_sum(self.weights, margins)
+        values = np.concatenate([blend, *(margins - blend)]).T
         levels = (0,) * values.shape[1]
         if columns is not None:
             values, levels = np.hstack([values, columns.values]), (*levels, *columns.levels)
-        offset = self.space.outputs(weighted_sum(self.weights, margins)) if self.model.takes_offset else None
+        offset = self.space.outputs(blend) if self.model.takes_offset else None
         return Matrix(np.ascontiguousarray(values, dtype=np.float32), levels, offset)
 
     def apply(self, margins: Array, columns: Matrix | None) -> Array:
@@ -44,11 +47,28 @@ class Stacker:
     model: Model
     settings: Mapping[str, Any]
     seed: int
+    rounds: int | None = None
 
-    def fit(self, sample: Sample, weights: Array, cases: Array | slice = slice(None)) -> ModelStack:
+    def piloted(self, sample: Sample, fold_weights: Array) -> "Stacker":
+        """With one round count for all its fits on the sample, from a fit that watches the last part."""
+        if not self.model.staged(self.settings) or not sample.judged:
+            return self
+        last = sample.judged[-1]
+        pilot = self.fit(sample, fold_weights[last], sample.cases_of(sample.feeds[last]), sample.parts[last])
+        return replace(self, rounds=int(np.nan_to_num(pilot.state["curve"], nan=np.inf).argmin()) + 1)
+
+    def fit(
+        self, sample: Sample, weights: Array, cases: Array | slice = slice(None), watch: slice | None = None
+    ) -> ModelStack:
         stack = ModelStack(sample.names, weights, {}, self.model, sample.space)
-        matrix = stack.matrix(sample.margins[:, :, cases], sample.columns(cases))
-        state = train(self.model, self.settings, matrix, sample.truth[cases], sample.space.loss, seed=self.seed)
+
+        def examples(chosen: Array | slice) -> tuple[Matrix, Truth]:
+            return stack.matrix(sample.margins[:, :, chosen], sample.columns(chosen)), sample.truth[chosen]
+
+        watched, loss = None if watch is None else examples(watch), sample.space.loss
+        state = train(
+            self.model, self.settings, *examples(cases), loss, seed=self.seed, rounds=self.rounds, watch=watched
+        )
         return replace(stack, state=state)
 
     def cross_fit(self, sample: Sample, fold_weights: Array) -> Array:

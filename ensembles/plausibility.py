@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from oofstack.competition.arrays import Array
 from oofstack.competition.folds import FoldPlan
-from oofstack.competition.losses import row_losses, to_space
+from oofstack.competition.losses import Loss, row_losses, to_space
 from oofstack.competition.metrics import Metric
 from oofstack.competition.predictions import Predictions, average_folds
 from oofstack.competition.truth import Truth
@@ -35,13 +36,7 @@ def odd_members(members: Mapping[str, Predictions], truth: Truth, plan: FoldPlan
     for kind, values in (("out-of-fold", pool.values(list(pool.oof), cases)), ("test", tests)):
         if len(values) < 2:
             continue
-        # Of two members neither is the median, so the one nearer to the labels stands for the others.
-        nearest = min(
-            values, key=lambda name: abs(values[name].mean() - labels.mean()) + abs(values[name].std() - labels.std())
-        )
-        typical = np.median(
-            [*values.values(), values[nearest]] if len(values) % 2 == 0 else list(values.values()), axis=0
-        )
+        typical = _typical(list(values.values()), labels)
         spread = float(np.sqrt(typical.var(axis=0).mean()))
         for name, own in values.items():
             ratio = np.sqrt(own.var(axis=0).mean()) / spread if spread else 1.0
@@ -104,10 +99,26 @@ def implausible(
     known = {name: average_folds(loss, test) for name, test in tests.items() if test is not None}
     if candidate.test is None or candidate.test.shape[1] < 30 or len(known) < len(tests) or loss == "ranking":
         return f"{lower}, as in-sample predictions' would be" if left < 0.5 else None
-    # An honest model gains no more than its squared distance from the blend, give or take its own noise.
-    on_test = to_space(loss, average_folds(loss, candidate.test)) - to_space(loss, ensemble.outputs(known))
-    distances = (on_test**2).mean(axis=1)
-    doubt = np.hypot(gains.std() / np.sqrt(len(gains)), 1.5 * distances.std() / np.sqrt(len(distances)))
-    if gains.mean() > 1.5 * distances.mean() + 2 * doubt:
+    on_test = average_folds(loss, candidate.test), ensemble.outputs(known)
+    there, here = (_distances(loss, *pair) for pair in (on_test, (theirs, reference)))
+    # An honest model gains about its squared distance from the blend, or a few times that where the blend underfits.
+    most = 1.5 if left < 0.5 else 4
+    if _exceeds(gains, most * there) or (_exceeds(gains, 1.5 * there) and _exceeds(here, 1.25 * there)):
         return f"{lower}, yet its test predictions are too like the blend's to be that much better"
     return None
+
+
+def _distances(loss: Loss, first: Array, second: Array) -> Array:
+    return np.asarray(((to_space(loss, first) - to_space(loss, second)) ** 2).mean(axis=1))
+
+
+def _exceeds(first: Array, second: Array) -> bool:
+    """Whether one mean is above the other by more than two standard errors."""
+    return bool(first.mean() - second.mean() > 2 * np.sqrt(first.var() / len(first) + second.var() / len(second)))
+
+
+def _typical(values: list[Array], labels: Array) -> Array:
+    """The median member. Of an even number, the one most like the labels in level and spread counts twice."""
+    if len(values) % 2 == 0:
+        values = [*values, min(values, key=lambda own: abs(own.mean() - labels.mean()) + abs(own.std() - labels.std()))]
+    return np.asarray(np.median(values, axis=0))

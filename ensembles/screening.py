@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from oofstack.competition.arrays import Array
+from oofstack.ensembles.diversity import correlations
 from oofstack.ensembles.pool import Sample
 from oofstack.ensembles.quadratic import Objective, Quadratic
 from oofstack.ensembles.weights import SHRINKAGE, best_weights
@@ -14,6 +16,9 @@ from oofstack.ensembles.weights import SHRINKAGE, best_weights
 IDENTICAL = 1e-6
 NEAR_COPY = 4e-3
 COPY_MUST_GAIN = 1e-4
+"""As a share of the loss."""
+TWIN_MUST_GAIN = 4.0
+"""In units of noise. Luck gains that much when it puts a weight about three standard errors from zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,44 +56,53 @@ class Screening:
 
 
 def screen(objective: Objective, quadratic: Quadratic, weights: Array, forced: Collection[str]) -> Screening:
-    sample = objective.sample
-    state = Screening(sample, quadratic, weights.copy(), np.ones(len(weights), dtype=bool), {})
+    """Go through the members from the worst up, and turn away each nominee that does not gain what it must."""
+    names = objective.sample.names
+    state = Screening(objective.sample, quadratic, weights.copy(), np.ones(len(weights), dtype=bool), {})
     curvature, alone = quadratic.over()[0], state.alone
-    distances = np.maximum(np.diag(curvature)[:, None] + np.diag(curvature) - 2 * curvature, 0.0)
+    distances = np.maximum(np.diag(curvature)[:, None] + np.diag(curvature) - 2 * curvature, 1e-30)
     scale = _scale(objective, quadratic, weights)
-    order = np.lexsort((alone, ~np.isin(sample.names, list(forced))))
-    current = None
+    loss_of = cache(lambda allowed: state.loss(np.array(allowed)))
+
+    def must_gain(member: int, nearest: int, betters: Array) -> float | None:
+        """The share of the loss that a nominee must save. None for a member that is not nominated."""
+        apart, weighed = distances[member, betters], state.weights[member] > 0
+        if apart.min() <= NEAR_COPY * scale:
+            return COPY_MUST_GAIN if weighed and apart.min() > IDENTICAL * scale else np.inf
+        # Its best share in a pair with each better member, give or take two standard errors.
+        share, doubt = 0.5 - (alone[member] - alone[betters]) / apart, 2 * np.sqrt(quadratic.noise / apart)
+        worse = weighed & (share + doubt < 0.5)
+        others = betters[distances[nearest, betters] > NEAR_COPY * scale]
+        if worse[apart.argmin()] and _is_noisy_twin(objective, member, nearest, others):
+            return TWIN_MUST_GAIN * quadratic.noise / (float(quadratic.value.sum()) or 1.0)
+        return 0.0 if (worse & (share < doubt)).any() else None
+
+    order = np.lexsort((alone, ~np.isin(names, list(forced))))
     for place in range(len(order) - 1, 0, -1):
         member, betters = order[place], order[:place]
-        if sample.names[member] in forced:
-            continue
         nearest = betters[distances[member, betters].argmin()]
-        copy = distances[member, nearest] <= NEAR_COPY * scale
+        needed = None if names[member] in forced else must_gain(member, nearest, betters)
         without = state.allowed & (np.arange(len(order)) != member)
-        if state.weights[member] > 0 and distances[member, nearest] > IDENTICAL * scale:
-            if not (copy or _overshadowed(alone[member] - alone[betters], distances[member, betters], quadratic.noise)):
-                continue
-            current = state.loss(state.allowed) if current is None else current
-            reduced = state.loss(without)
-            if reduced - current > (COPY_MUST_GAIN if copy else 0.0):
-                continue
-            current = reduced
-        elif copy:
-            current = None
-        else:
+        if needed is None or (needed < np.inf and loss_of(tuple(without)) - loss_of(tuple(state.allowed)) > needed):
             continue
         state.allowed[member] = False
         state.weights[:] = best_weights(quadratic, SHRINKAGE, state.weights, allowed=without)
-        if copy:
-            state.copies[sample.names[member]] = sample.names[nearest]
+        if distances[member, nearest] <= NEAR_COPY * scale:
+            state.copies[names[member]] = names[nearest]
     return state
 
 
-def _overshadowed(behind: Array, distances: Array, noise: float) -> bool:
-    """Whether, paired with some better member, its best share is clearly under a half and not clearly above zero."""
-    distances = np.maximum(distances, 1e-30)
-    share, doubt = 0.5 - behind / distances, 2 * np.sqrt(noise / distances)
-    return bool(((share < doubt) & (share + doubt < 0.5)).any())
+def _is_noisy_twin(objective: Objective, member: int, original: int, others: Array) -> bool:
+    """Whether what it adds to the original is unrelated to the original's predictions and to every other member's.
+
+    A real model fails this: where it departs from another, it leans the way that third models do.
+    """
+    margins = objective.sample.margins[[member, original, *others], :, objective.preview]
+    if objective.sample.truth.task == "multiclass":
+        margins = margins - margins.mean(axis=1, keepdims=True)
+    lines = [margins[0] - margins[1], margins[1], *(margins[2:] - margins[1])]
+    related = correlations([line.T for line in lines])[0, 1:]
+    return bool(np.abs(related).max() < 0.02 + 3 / np.sqrt(margins[0].size))
 
 
 def _scale(objective: Objective, quadratic: Quadratic, weights: Array) -> float:

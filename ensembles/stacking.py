@@ -23,12 +23,13 @@ class Stacking:
 
     def __init__(self, screening: Screening, weights: Array, options: EnsembleOptions, stacker: Stacker | None) -> None:
         sample = screening.sample
-        self.stacker, self.two_levels = stacker, options.levels == 2
+        self.two_levels = options.levels == 2
         self.asked_for = options.method == "stack" or stacker is not None or sample.passthrough is not None
         # A member that the blend has no use for may yet be the best in some regime.
         joins = (weights > 0) | (self.asked_for & ~np.isin(sample.names, list(screening.copies)))
         self.sample, self.weights = sample.only(joins), weights[joins]
         self.fold_weights = screening.fold_weights(weights > 0)[:, joins]
+        self.stacker = stacker.piloted(self.sample, self.fold_weights) if stacker else None
 
     @cached_property
     def _linear(self) -> LinearFit:

@@ -71,8 +71,10 @@ def fit_weights(
         return best_weights(near, shrinkage, near.origin)
 
     def expand(parts: list[slice], weights: Array) -> Quadratic:
+        used = np.flatnonzero(weights)
+
         def design(cases: slice) -> tuple[Array, Array]:
-            blend = np.einsum("m,moc->oc", weights.astype(margins.dtype), margins[:, :, cases])
+            blend = np.einsum("m,moc->oc", weights[used].astype(margins.dtype), margins[used, :, cases])
             return blend, margins[:, :, cases] - blend
 
         return objective.expand(design, weights, parts, intercepts=False)
