@@ -11,7 +11,7 @@ import pyarrow as pa
 from oofstack.competition.arrays import Array
 from oofstack.competition.cells import TEXT, Cells, Sheet, stacked
 from oofstack.competition.choices import Choices
-from oofstack.competition.columns import Column, type_column
+from oofstack.competition.columns import Column, level_read_as_missing, type_column
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.hashing import digest
 from oofstack.competition.labels import find_truth
@@ -87,6 +87,7 @@ def assemble(choices: Choices, sheets: Sheets, own: Mapping[str, Metric]) -> dic
         "notes": choices.notes,
         "kinds": kinds,
         "types": {name: (column.kind, column.day_first) for name, column in columns.items()},
+        "lost_levels": {name: level for name, column in columns.items() if (level := level_read_as_missing(column))},
         "decimal": sheets.train.decimal,
         "layout": asdict(layout),
         "rows_key": rows_key,

@@ -99,7 +99,11 @@ def _from_series(column: pd.Series) -> Cells:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # objects of several types
-        return pa.array(column.astype(str), TEXT, mask=column.isna().to_numpy())
+        return spelt_by_pandas(column)
+
+
+def spelt_by_pandas(column: pd.Series) -> Cells:
+    return pa.array(column.astype(str).to_numpy(dtype=object), TEXT, mask=column.isna().to_numpy())
 
 
 def _tidy(name: str, title: str, cells: Cells) -> Cells:
@@ -128,7 +132,7 @@ def _tidy(name: str, title: str, cells: Cells) -> Cells:
 
 def as_text(cells: Cells) -> Cells:
     if pa.types.is_timestamp(cells.type):
-        return pa.array(cells.to_pandas().astype(str), TEXT, mask=~flags(cells.is_valid()))
+        return spelt_by_pandas(cells.to_pandas())
     return cells.cast(TEXT)
 
 

@@ -16,6 +16,9 @@ from oofstack.competition.settings import Kind
 
 _LARGEST = float(np.finfo(np.float32).max)
 _EXACT = 2**53
+_RESPELLINGS = (("(?i)^true$", "True"), ("(?i)^false$", "False"), (r"^(-?\d+)\.0$", r"\1"))
+"""Levels that spreadsheets and pandas respell when they save a table."""
+_PANDAS_READS_AS_MISSING = ("NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,20 +39,26 @@ def type_column(
         column = Column("date", dates, _lost(name, cells, np.isnat(dates), "dates"), day_first)
         if kind or np.isnat(dates).sum() - cells.null_count <= len(cells) / 2:
             return column
+    note = None
     if kind == "number" or (kind is None and not _plainly_words(cells)):
         numbers, odd = to_numbers(cells)
         if kind or (_mostly_numbers(numbers, odd) and (not key or _keeps_apart(cells, numbers))):
             numbers = _narrowed(numbers)
             return Column("number", numbers, _lost(name, cells, np.isnan(numbers), "usable numbers"))
+        if 0 < odd.sum() < np.isfinite(numbers).sum() and not key:
+            note = (
+                f"Column {name!r} is not read as numbers, since {odd.sum():,} of its cells hold something else, "
+                f"such as {cells[int(odd.argmax())].as_py()!r}. `columns` can set its type."
+            )
     cells = as_text(cells)
     codes, levels = encoded(cells)
     if kind == "text" or (kind is None and not key and _is_prose(levels, len(cells) - cells.null_count)):
-        return Column("text", cells.to_pandas().array)
-    order = pc.array_sort_indices(levels).to_numpy()
-    codes = np.append(np.argsort(order), -1)[codes]
-    return Column(
-        "category", pd.Categorical.from_codes(codes, pd.Index(levels.take(order).to_pandas()), validate=False)
-    )
+        return Column("text", cells.to_pandas().array, note)
+    for pattern, replacement in _RESPELLINGS:
+        levels = pc.replace_substring_regex(levels, pattern, replacement)
+    vocabulary = levels.unique().sort()
+    codes = np.append(pc.index_in(levels, vocabulary).to_numpy(), -1)[codes]
+    return Column("category", pd.Categorical.from_codes(codes, pd.Index(vocabulary.to_pandas()), validate=False), note)
 
 
 def conform(column: Column, dtype: Any) -> Any:
@@ -58,6 +67,14 @@ def conform(column: Column, dtype: Any) -> Any:
         unseen = column.values.categories.difference(dtype.categories)
         return column.values.set_categories(dtype.categories.append(unseen) if len(unseen) else dtype.categories)
     return column.values.astype(np.float64) if column.kind == "number" and dtype.kind == "f" else column.values
+
+
+def level_read_as_missing(column: Column) -> str | None:
+    """In a column with no empty cell, the level that a missing value stands for once `pandas.read_csv` has read it."""
+    if column.kind != "category" or not column.values.categories.isin(_PANDAS_READS_AS_MISSING).any():
+        return None
+    counts = column.values.value_counts()
+    return None if column.values.isna().any() else str(counts[counts.index.isin(_PANDAS_READS_AS_MISSING)].idxmax())
 
 
 def _numeric(cells: Cells) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from oofstack.competition.arrays import Array
 from oofstack.competition.assembly import secondary_metrics
-from oofstack.competition.cells import TEXT, from_frame
+from oofstack.competition.cells import TEXT, as_text, from_frame
 from oofstack.competition.columns import conform, type_column
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.folds import FoldPlan
@@ -100,6 +100,8 @@ class Contest:
         columns = {}
         for name, (kind, day_first) in types.items():
             cells = sheet.columns[name] if name in sheet.columns else pa.nulls(len(sheet), TEXT)
+            if isinstance(source, pd.DataFrame) and name in self._facts["lost_levels"]:
+                cells = as_text(cells).fill_null(self._facts["lost_levels"][name])
             column = type_column(name, cells, kind, settings.day_first if day_first is None else day_first)
             columns[name] = conform(column, dtypes[name])
         if self.extra_rows:

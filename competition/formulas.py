@@ -211,7 +211,7 @@ def query_average_precision(truth: Truth, scores: Array, k: int | None) -> float
     queries, relevance, place, shown = _ranked(truth, scores, k)
     hit = relevance > 0
     running = np.cumsum(hit)
-    hits_so_far = running - (running - hit)[np.searchsorted(queries, queries)]
+    hits_so_far: Array = running - (running - hit)[np.searchsorted(queries, queries)]
     possible = np.minimum(np.bincount(queries, hit), k or len(hit))
     return _over_queries(truth, _ratio(np.bincount(queries, hit * shown * hits_so_far / place), possible))
 

@@ -51,9 +51,11 @@ def to_numbers(cells: Cells) -> tuple[Array, Array]:
 
 def _bare(cells: Cells) -> Cells:
     """Without currency signs, and with the minus that accountants and typesetters spell otherwise."""
+    cells = pc.utf8_normalize(cells, "NFKC")
     for pattern, replacement in (
         (rf"[{_SPACE}]?[$€£¥₹][{_SPACE}]?", ""),
         (r"^\x{2212}", "-"),
+        (r"^([\d.,]+)-$", r"-\1"),
         (r"^\(([\d.,]+)\)$", r"-\1"),
     ):
         cells = pc.replace_substring_regex(cells, pattern, replacement)

@@ -78,7 +78,7 @@ def _read_text(name: str, content: bytes, settings: Settings, known: Iterable[st
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
     head = list(islice(lines, _HEAD_LINES + (settings.header_row or 0)))
     if any("\0" in line for line in head):
-        raise UnicodeError
+        raise UserError(f"{name} holds NUL bytes. If it is UTF-16 text, give --encoding utf-16. If not, save it again.")
     header_row = settings.header_row if known is None else None
     named = settings.separator or ""
     options = named if any(named in line for line in head) and named else _SEPARATORS

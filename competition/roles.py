@@ -24,16 +24,15 @@ def find_id(choices: Choices, train: Sheet, test: Sheet | None, sample: Sheet | 
     if sample is not None:
         keys = [name for name in list(sample.columns)[: 1 if test is None else None] if rows.find(name)]
         keys = [name for name in keys if rows[name].null_count < len(rows) and len(sample.columns) > 1]
-        if keys:
-            key = next((name for name in keys if first_repeat(rows[name]) is None), keys[0])
+        # Where several columns name a row only together, none is the id, and the submission copies them all.
+        key = keys[0] if len(keys) == 1 else next((name for name in keys if first_repeat(rows[name]) is None), None)
+        if key:
             choices.infer("id", rows.require(key), f"{sample.name} has it too")
             return
     for position, (name, cells) in enumerate(rows.columns.items()):
         if name in (choices.settings.target or ()) or not (position == 0 or _ID_NAME.fullmatch(name)):
             continue
-        distinct = not cells.null_count and all(
-            first_repeat(sheet[name]) is None for sheet in (train, rows) if name in sheet.columns
-        )
+        distinct = all(first_repeat(sheet[name]) is None for sheet in (train, rows) if name in sheet.columns)
         if distinct and (_ID_NAME.fullmatch(name) or _counts_rows(cells)):
             choices.infer("id", name, "it has another value in every row, and looks like an id")
             return

@@ -90,7 +90,7 @@ class Settings(BaseModel):
     original_use: Literal["rows", "statistics", "both"] = _key("both", "Use it as rows, statistics or both")
     original_weight: float = _key(1.0, "The weight of its rows in training", gt=0)
 
-    models: Names = _key(["linear", "xgboost", "lightgbm", "mlp"], "The model families to train")
+    models: Names = _key(["linear", "xgboost", "lightgbm", "mlp", "kernel"], "The model families to train")
     budget: Annotated[float, Field(ge=0), AfterValidator(lambda seconds: seconds or None)] | None = _key(
         None, "Seconds for the whole run, or 0 for no limit"
     )

@@ -40,7 +40,7 @@ _EXAMPLES = """
 
 # [members.deep]
 # model = "lightgbm"
-# params = { num_leaves = 255 }
+# num_leaves = 255
 
 # [ensemble]
 # method = "blend"
@@ -103,7 +103,7 @@ def set_entry(path: Path, table: str, name: str, value: dict[str, Any] | None) -
 
 def _as_toml(name: str, table: dict[str, Any]) -> Item:
     try:
-        return tomlkit.item(table)
+        return cast(Item, tomlkit.item(table))
     except TOMLKitError as error:
         raise UserError(f"`{name}` cannot be recorded: {error}. Use numbers, text, lists and dicts.") from None
 

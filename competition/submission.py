@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oofstack.competition.arrays import Array
-from oofstack.competition.cells import TEXT, Cells
+from oofstack.competition.cells import TEXT, Cells, spelt_by_pandas
 from oofstack.competition.errors import UserError
 from oofstack.competition.layout import Layout
 from oofstack.competition.metrics import Metric
@@ -76,7 +76,7 @@ def submission_bytes(frame: pd.DataFrame) -> bytes:
 def _spelt(column: pd.Series) -> Cells:
     if column.dtype.kind in "iuf":
         return pa.array(column.to_numpy()).cast(TEXT)
-    return _quoted(pa.array(column.astype(str).to_numpy(dtype=object), TEXT, mask=column.isna().to_numpy()))
+    return _quoted(spelt_by_pandas(column))
 
 
 def _quoted(cells: Cells) -> Cells:

@@ -331,3 +331,25 @@ def test_original_as_statistics_adds_no_rows(folder):
     assert (contest.extra_rows, contest.plan.rows, len(contest.truth), len(contest.original_truth)) == (0, 10, 10, 3)
     assert contest.plan.key == folder.open().plan.key
     assert with_original(folder, original_use="rows").original is None
+
+
+def test_a_test_file_that_pandas_has_read_gives_the_stored_rows(folder):
+    rows = "id,alley,paved,zone{}\n1,NA,true,1.0{}\n2,gravel,FALSE,2.0{}\n"
+    folder.write(train=rows.format(",y", ",1.5", ",2"), test=rows.format("", "", ""))
+    contest = folder.open(folds=2, columns={"zone": "category"})
+    rows, _ = contest.read_rows(pd.read_csv(folder.data / "test.csv"))
+    assert rows.to_numpy().tolist() == [[1, "NA", "True", "1"], [2, "gravel", "False", "2"]]
+    pd.testing.assert_frame_equal(rows, folder.store.get(contest.test))
+
+
+def test_columns_that_name_a_row_only_together_are_all_submitted(folder):
+    keys = {"shop": [1, 1, 2], "item": ["a", "b", "a"]}
+    train = pd.concat([pd.DataFrame(keys)] * 2).assign(y=np.arange(6) / 2)
+    contest = folder.write(train=train, test=keys, sample_submission={**keys, "y": 0}).open()
+    assert written(contest, [4, 5, 6]) == ["shop,item,y", "1,a,4", "1,b,5", "2,a,6"]
+
+
+def test_a_setting_may_name_a_dataframe_in_place_of_a_file(folder):
+    train = pd.DataFrame({"x": range(6), "target": np.arange(6) / 2})
+    contest = folder.open({"train": train, "source": train + 10}, original="source")
+    assert (contest.extra_rows, contest.table_names) == (6, [])

@@ -53,6 +53,8 @@ FORMS = {
     "thousands": spelt(rows=changed(2, grouped)),
     "continental thousands": spelt(rows=changed(2, lambda cell: grouped(cell).translate({44: 46, 46: 44}))),
     "currency": spelt(rows=changed(2, lambda cell: cell and f"${cell}")),
+    "trailing minus": spelt().replace("-0.25", "0.25-"),
+    "full-width digits": spelt().replace("3.5", "\uff13.\uff15"),
     "byte-order mark": "\ufeff" + spelt(),
     "windows line ends": spelt(lineterminator="\r\n"),
     "title rows": "Sales, by city\n\n" + spelt(),
@@ -156,7 +158,7 @@ def test_an_ambiguous_decimal_mark_stops_until_the_setting_settles_it(folder):
         ("a,a,target\n1,2,3\n", "two columns named 'a'"),
         ("a,b,target\n1,2,3\n1,2,3\n4,5\n", "Row 3 of train.csv has 2 cells"),
         ("a,b,target\n1,2,3,4\n1,2,3,4\n", "Line 1 of train.csv has 3 cells"),
-        (b"\x00\x01\x02\x03", "not utf-8"),
+        (b"\x00\x01\x02\x03", "NUL bytes"),
     ],
 )
 def test_a_broken_file_is_named(folder, content, message):
@@ -192,6 +194,7 @@ def test_train_and_test_share_one_type_and_one_vocabulary_in_any_column_order(fo
     assert test["level"].cat.codes.tolist() == [1, 2, 3]
     np.testing.assert_array_equal(test["size"], [2.5, np.nan, 4])
     assert "'oops'" in contest.notes[0]
+    assert "'code' is not read as numbers" in contest.notes[1]
 
 
 def test_odd_column_names_are_kept_apart(folder):
@@ -271,3 +274,12 @@ def test_a_solution_file_is_never_read(folder):
     assert [path.name for path in contest.files] == ["sample_submission.csv", "train.csv", "test.csv"]
     with pytest.raises(UserError, match="answer key"):
         folder.open(tables={"answers": "solution.csv"})
+
+
+def test_a_dataframe_may_mix_types_in_a_column_and_have_timestamps_for_ids(folder):
+    hours = pd.date_range("2024-01-01 01:00", periods=6, freq="h", tz="Europe/Oslo")
+    frame = pd.DataFrame({"id": hours, "x": [1, "2.5", None] * 2, "target": np.arange(6) / 2})
+    contest = folder.open({"train": frame})
+    rows = folder.store.get(contest.train)
+    assert (rows["id"][0], contest.train_ids[0]) == (pd.Timestamp(2024, 1, 1), "2024-01-01 01:00:00+01:00")
+    np.testing.assert_array_equal(rows["x"], [1, 2.5, np.nan] * 2)

@@ -1,10 +1,11 @@
 import tomllib
+from pathlib import Path
 
 import pytest
 from contest_builders import Folder, ordinary
 
 from oofstack.competition.errors import UserError
-from oofstack.competition.settings import make_settings
+from oofstack.competition.settings import Settings, make_settings
 from oofstack.competition.settings_file import read_settings, set_entry, write_settings
 
 
@@ -107,3 +108,8 @@ def test_bad_toml_names_the_file_and_the_line(path):
     path.write_text("folds = 3\nmetric = auc\n")
     with pytest.raises(UserError, match=r"competition\.toml is not valid TOML.*line 2"):
         read_settings(path)
+
+
+def test_the_docs_list_every_key():
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
+    assert [key for key in Settings.model_fields if f"| `{key}`" not in page and f"| `[{key}" not in page] == []
