@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 import psutil
+from threadpoolctl import threadpool_limits
 
 from oofstack.competition.errors import UserError
 from oofstack.competition.executor import Executor
@@ -18,7 +19,7 @@ from oofstack.competition.hashing import digest
 from oofstack.competition.steps import Input, Part, Source, Step, map_leaves, recipe
 from oofstack.competition.store import Record, Ref, Store
 from oofstack.competition.usercode import user_modules
-from oofstack.competition.worker import Failure, Finished, Order
+from oofstack.competition.worker import Failure, Finished, Order, attempt
 
 
 class StepError(UserError):
@@ -65,6 +66,17 @@ class Coordinator:
             for step in steps:
                 self.raise_if_failed(step)
 
+    def run_here(self, step: Step) -> None:
+        """Finish a short step in this process, ahead of all that wait. Its inputs must be stored already."""
+        outcome = self._outcome(step)
+        if outcome is None:
+            with threadpool_limits(step.threads):
+                self._finish(step, attempt(step.function, self.refs(step.inputs), step.params, self.store))
+            outcome = self._outcome(step)
+        if not isinstance(outcome, Record):
+            raise StepError(outcome and outcome.message)
+        self.done[step] = outcome
+
     def raise_if_failed(self, step: Step) -> None:
         if step in self.failed:
             self.stop()
@@ -91,33 +103,47 @@ class Coordinator:
                 self.add(upstream)
                 self._waiting[step] = upstream
 
+    def drop(self, steps: Iterable[Step]) -> None:
+        """Give up on these steps, if they have not started. What waits for them fails."""
+        for step in steps:
+            if step in self._waiting and self.keys.get(step) not in self._running:
+                del self._waiting[step]
+                self.failed[step] = Failure(f"The {step.kind} {step.subject!r} failed in another fold.")
+
+    @property
+    def waiting(self) -> list[Step]:
+        """The steps that have not ended, upstream first."""
+        return list(self._waiting)
+
     def ended(self, step: Step) -> bool:
         return step in self.done or step in self.failed
 
-    @property
     def has_room(self) -> bool:
-        """Whether a core stands idle, so that more steps would be welcome."""
+        """Whether a core would stand idle, so that more steps would be welcome."""
+        self._start(self.reuse())
         return sum(step.threads for step in self._running.values()) < self.executor.capacity
 
-    def advance(self, deadline: float | None = None) -> Iterator[None]:
-        """Work until nothing is left or `time.monotonic()` passes the deadline, yielding after each change.
+    def advance(self, deadline: Callable[[], float | None] = lambda: None) -> Iterator[None]:
+        """Work until nothing is left or `time.monotonic()` passes `deadline()`, yielding after each change.
 
         The caller may add steps meanwhile.
         """
         while True:
             self._start(self.reuse())
+            ended = len(self.done) + len(self.failed)
             yield
             self._start(self.reuse())
+            if len(self.done) + len(self.failed) > ended or (self._waiting and not self._running):
+                continue  # the caller has not seen all that has ended
             if not self._running:
-                if self._waiting:
-                    continue
                 return
-            left = None if deadline is None else deadline - time.monotonic()
+            end = deadline()
+            left = None if end is None else end - time.monotonic()
             if left is not None and left <= 0:
                 self.stop()
                 return
             for key, outcome in self.executor.as_completed(left):
-                self._finish(key, outcome)
+                self._finish(self._running.pop(key), outcome)
 
     def stop(self) -> None:
         """Drop all that has not ended."""
@@ -168,8 +194,7 @@ class Coordinator:
                 order = self._order(step)
             except Exception as error:
                 reason = f"it holds something that cannot be sent to a worker process ({error})"
-                self._running[self.keys[step]] = step
-                self._finish(self.keys[step], Failure(reason))
+                self._finish(step, Failure(reason))
                 continue
             self._running[self.keys[step]] = step
             self.executor.submit(self.keys[step], order)
@@ -189,8 +214,8 @@ class Coordinator:
                 cloudpickle.unregister_pickle_by_value(sys.modules[name])
         return Order(call, step.threads, step.libraries, self.store.folder, tuple(sys.path), self._folder, self._run)
 
-    def _finish(self, key: str, outcome: Finished | Failure) -> None:
-        step = self._running.pop(key)
+    def _finish(self, step: Step, outcome: Finished | Failure) -> None:
+        key = self.keys[step]
         if isinstance(outcome, Finished):
             parts = {name: self.store.put_packed(*packed) for name, packed in outcome.parts.items()}
             record = self._outcomes[key] = Record(step.name, parts, outcome.seconds, self.recipes[step])
@@ -202,4 +227,4 @@ class Coordinator:
             message = outcome.message
             if not outcome.by_user:
                 message = f"The {step.kind} {step.subject!r} failed: {message}"
-            self._outcomes[key] = Failure(message, outcome.trace, outcome.by_user)
+            self._outcomes[key] = Failure(message, outcome.by_user)

@@ -37,7 +37,9 @@ class _Worker:
     """One process in a pool of its own, so that its death or its killing costs one step only."""
 
     pool: ProcessPoolExecutor = field(
-        default_factory=lambda: ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(),), env=_ONE_THREAD)
+        default_factory=lambda: ProcessPoolExecutor(
+            1, initializer=worker.start, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
     )
     libraries: set[str] = field(default_factory=set)
 

@@ -29,3 +29,8 @@ def scope() -> Iterator[Extensions]:
         yield inner
     finally:
         _scopes.pop()
+
+
+def defined_in_process() -> bool:
+    """Outside a workspace's own scope: whether a script or a notebook has defined anything."""
+    return any(_scopes[-1].values())

@@ -1,6 +1,6 @@
 """What a member hands to the ensembles, whether it was trained here or imported."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,13 @@ class Predictions:
         """(repeat, row): whether there is an out-of-fold value."""
         assert self.oof is not None
         return np.asarray(~np.isnan(self.oof[:, :, 0]))
+
+    def resized(self, rows: int) -> "Predictions":
+        """For a plan with more or fewer extra rows, which come last and are never validated."""
+        if self.oof is None or self.oof.shape[1] == rows:
+            return self
+        missing = max(rows - self.oof.shape[1], 0)
+        return replace(self, oof=np.pad(self.oof[:, :rows], ((0, 0), (0, missing), (0, 0)), constant_values=np.nan))
 
 
 def average_folds(loss: Loss, per_fold: Array) -> Array:

@@ -23,7 +23,7 @@ class Step:
     versions and the content of the inputs. Nothing else may bear on the result.
     """
 
-    kind: Literal["block", "model", "analysis"]
+    kind: Literal["block", "model", "ensemble", "analysis"]
     subject: str
     """The block or member that it works for."""
     detail: str

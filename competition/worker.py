@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-import importlib
+import importlib.util
 import os
 import pickle
 import signal
@@ -10,16 +10,16 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from oofstack.competition.errors import UserError
 from oofstack.competition.usercode import describe_failure, forget_modules
 
 if TYPE_CHECKING:
-    from oofstack.competition.store import Ref
+    from oofstack.competition.store import Ref, Store
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,6 @@ class Finished:
 @dataclass(frozen=True)
 class Failure:
     message: str
-    trace: str = ""
     by_user: bool = False
     worker_died: bool = False
 
@@ -82,7 +81,7 @@ def preload(modules: Iterable[str]) -> None:
     if fresh:
         gc.disable()
         try:
-            for module in fresh:
+            for module in filter(importlib.util.find_spec, fresh):  # a missing extra says how to install it, later
                 importlib.import_module(module)
             gc.freeze()
         finally:
@@ -93,24 +92,38 @@ def perform(order: Order) -> Finished | Failure:
     global _current_run
     try:
         preload(["oofstack.competition.steps", *order.libraries])
-        from threadpoolctl import threadpool_limits
-
-        from oofstack.competition.steps import map_leaves
-        from oofstack.competition.store import Store, pack
-
         if order.run != _current_run:
             _current_run = order.run
             sys.path[:] = order.import_path
             os.chdir(order.folder)
             forget_modules()
         function, refs, params = pickle.loads(order.call)
-        started = time.perf_counter()
-        with threadpool_limits(order.threads) if order.threads > 1 else contextlib.nullcontext():
-            parts = function(**map_leaves(Store(order.store).get, refs), **params)
+    except Exception as error:
+        return Failure(describe_failure(error))
+
+    from threadpoolctl import threadpool_limits
+
+    from oofstack.competition.store import Store
+
+    with threadpool_limits(order.threads) if order.threads > 1 else contextlib.nullcontext():
+        outcome = attempt(function, refs, params, Store(order.store))
+    sys.stdout.flush()
+    return outcome
+
+
+def attempt(
+    function: Callable[..., Mapping[str, Any]], refs: Mapping[str, Any], params: Mapping[str, Any], store: "Store"
+) -> Finished | Failure:
+    from oofstack.competition.steps import map_leaves
+    from oofstack.competition.store import pack
+
+    started = time.perf_counter()
+    try:
+        parts = function(**map_leaves(store.get, refs), **params)
         return Finished({name: pack(value) for name, value in parts.items()}, time.perf_counter() - started)
     except UserError as error:
         return Failure(str(error), by_user=True)
     except (Exception, SystemExit) as error:
-        return Failure(describe_failure(error), traceback.format_exc())
-    finally:
-        sys.stdout.flush()
+        if os.environ.get("OOFSTACK_TRACEBACK"):
+            traceback.print_exc()
+        return Failure(describe_failure(error))

@@ -28,7 +28,9 @@ def sample_positions(rows: pd.DataFrame) -> Array:
 
 def check_unchanged(block: Block, before: pd.DataFrame, after: pd.DataFrame) -> None:
     if not before.equals(after):
-        changed = [name for name in after.columns.union(before.columns) if not after.get(name, after).equals(before.get(name))]
+        changed = [
+            name for name in after.columns.union(before.columns) if not after.get(name, after).equals(before.get(name))
+        ]
         raise UserError(
             f"{where(block)} changed the rows that it was given ({', '.join(map(str, changed[:5]))}). "
             "Return new columns instead, or start with `rows = rows.copy()`. To mend raw values, use @prepare."
@@ -68,7 +70,9 @@ def first_difference(expected: pd.DataFrame, found: pd.DataFrame) -> str | None:
         if types.is_numeric_dtype(left) and types.is_numeric_dtype(right):
             same = np.isclose(left.to_numpy(float), right.to_numpy(float), rtol=1e-6, atol=1e-9, equal_nan=True)
         else:
-            same = (left.to_numpy(object) == right.to_numpy(object)) | (left.isna().to_numpy() & right.isna().to_numpy())
+            same = (left.to_numpy(object) == right.to_numpy(object)) | (
+                left.isna().to_numpy() & right.isna().to_numpy()
+            )
         if not same.all():
             return str(name)
     return None

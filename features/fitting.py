@@ -65,7 +65,9 @@ def fit_block(
     return {"state": fitted, "values": _take(values, np.argsort(np.append(fold.fit, others), kind="stable"))}
 
 
-def cross_fit(block: Block, transformer: Any, rows: pd.DataFrame, truth: Truth, splits: Sequence[Split]) -> pd.DataFrame:
+def cross_fit(
+    block: Block, transformer: Any, rows: pd.DataFrame, truth: Truth, splits: Sequence[Split]
+) -> pd.DataFrame:
     """Fit `transformer` on all the rows, and give each row the values of a copy that never saw its label."""
     pieces = []
     for fit, valid in splits:

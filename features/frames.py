@@ -38,7 +38,9 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return stacked.astype(dict.fromkeys(loosened, "category")) if loosened else stacked
 
 
-def given(block: Block, rows: pd.DataFrame, upstream: Mapping[str, pd.DataFrame], kinds: Mapping[str, str]) -> pd.DataFrame:
+def given(
+    block: Block, rows: pd.DataFrame, upstream: Mapping[str, pd.DataFrame], kinds: Mapping[str, str]
+) -> pd.DataFrame:
     """The rows that a block sees. A column of a block that it needs replaces a raw one of the same name."""
     if block.needs:
         added = join({name: upstream[name] for name in block.needs})
@@ -115,7 +117,13 @@ def _aligned(block: Block, name: str, values: Any, index: pd.Index) -> pd.Series
 
 def _storable(column: pd.Series) -> pd.Series:
     """A number, a bool, a timestamp, or a categorical of strings."""
-    if column.dtype == object and types.infer_dtype(column) in ("boolean", "integer", "floating", "mixed-integer-float", "empty"):
+    if column.dtype == object and types.infer_dtype(column) in (
+        "boolean",
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "empty",
+    ):
         return column.astype("Float64").astype(np.float64) if column.notna().any() else pd.Series(np.nan, column.index)
     if types.is_timedelta64_dtype(column):
         return column.dt.total_seconds()
@@ -128,5 +136,7 @@ def _storable(column: pd.Series) -> pd.Series:
     if types.infer_dtype(column.cat.categories) == "string":
         return column
     # 1 and 1.0 are one level, whether or not a gap among these rows made floats of them.
-    spelt = [str(int(level) if isinstance(level, float) and level.is_integer() else level) for level in column.cat.categories]
+    spelt = [
+        str(int(level) if isinstance(level, float) and level.is_integer() else level) for level in column.cat.categories
+    ]
     return pd.Series(np.array([*spelt, None], dtype=object)[column.cat.codes], column.index).astype("category")

@@ -56,7 +56,13 @@ class _Call:
 
 
 def compute_rows(
-    rows: pd.DataFrame, upstream: Frames, tables: Mapping[str, Any], code: Block, setting: Setting, files: object, check: bool
+    rows: pd.DataFrame,
+    upstream: Frames,
+    tables: Mapping[str, Any],
+    code: Block,
+    setting: Setting,
+    files: object,
+    check: bool,
 ) -> dict[str, pd.DataFrame]:
     call = _Call(code, rows, upstream, tables, setting)
     if code.built_in or not check:
@@ -68,7 +74,9 @@ def compute_rows(
     return {"values": values}
 
 
-def prepare_rows(rows: pd.DataFrame, code: Block, setting: Setting, files: object, check: bool) -> dict[str, pd.DataFrame]:
+def prepare_rows(
+    rows: pd.DataFrame, code: Block, setting: Setting, files: object, check: bool
+) -> dict[str, pd.DataFrame]:
     """Mending in place is the natural way to write it, so the function gets a copy of its own."""
 
     def mend(positions: Array | slice) -> pd.DataFrame:
@@ -87,7 +95,12 @@ def prepare_rows(rows: pd.DataFrame, code: Block, setting: Setting, files: objec
 
 
 def compute_table(
-    rows: Frames, upstream: Mapping[str, Frames], tables: Mapping[str, Any], code: Block, setting: Setting, files: object
+    rows: Frames,
+    upstream: Mapping[str, Frames],
+    tables: Mapping[str, Any],
+    code: Block,
+    setting: Setting,
+    files: object,
 ) -> dict[str, pd.DataFrame]:
     """Run over the training, test and any new rows together, and return a frame for each of these.
 

@@ -144,7 +144,9 @@ class FeatureGraph:
             contest = self.contest
             time = contest.settings.time if contest.plan.scheme.times is not None else None
             offered = {"seed": contest.settings.seed, "time": contest.settings.time, "id_column": contest.id_column}
-            supplied = {name: value for name, value in offered.items() if block.built_in and name in block.parameter_names}
+            supplied = {
+                name: value for name, value in offered.items() if block.built_in and name in block.parameter_names
+            }
             kinds = {name: kind for name, kind in contest.kinds.items() if kind in ("id", "text")}
             return functions.Setting(kinds, supplied, time)
 
@@ -226,7 +228,9 @@ class FeatureGraph:
         if block.learns:
             inputs = {**self._inputs(name, fold, rows), "state": self._state(name, fold)[1]}
             params = {"code": block, "setting": self._setting(block)}
-            return Step("block", name, detail, fitting.apply_block, inputs, params, getattr(block.maker, "libraries", ()))
+            return Step(
+                "block", name, detail, fitting.apply_block, inputs, params, getattr(block.maker, "libraries", ())
+            )
         if block.scope == "table" and rows.whole is not None:
             whole = self.values(name, fold, rows.whole)
             return Step("block", name, detail, functions.take_span, {"values": whole}, {"span": rows.span})
@@ -240,7 +244,8 @@ class FeatureGraph:
             inputs: dict[str, Input] = {
                 "rows": {rows.name: self.rows(rows) for rows in sets},
                 "upstream": {
-                    other: {rows.name: self.values(other, fold, rows) for rows in sets} for other in self._upstream(name)
+                    other: {rows.name: self.values(other, fold, rows) for rows in sets}
+                    for other in self._upstream(name)
                 },
                 "tables": self._tables(block),
             }

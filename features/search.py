@@ -29,7 +29,9 @@ def search(
         return {"features": []}
     random = np.random.default_rng(seed)
     if len(rows) > ENCODED_ROWS:
-        rows, truth, splits = _subset(rows, truth, splits, np.sort(random.choice(len(rows), ENCODED_ROWS, replace=False)))
+        rows, truth, splits = _subset(
+            rows, truth, splits, np.sort(random.choice(len(rows), ENCODED_ROWS, replace=False))
+        )
     base = with_days(rows)
     # Under time folds the earliest rows have no encodings, so the probe learns from the others.
     usable = random.permutation(np.concatenate([valid for _, valid in splits]))
@@ -64,7 +66,13 @@ def propose(rows: pd.DataFrame, ranked: list[str], outputs: int) -> list[Feature
         *(("target", *cross) for cross in crosses if outputs <= 30),
         *(("count", *cross) for cross in crosses if len(cross) < 3),
         *((operation, *pair) for pair in combinations(amounts, 2) for operation in ARITHMETIC),
-        *((kind, value, key) for value in amounts[:4] for key in keys[:4] if key != value for kind in ("mean", "offset")),
+        *(
+            (kind, value, key)
+            for value in amounts[:4]
+            for key in keys[:4]
+            if key != value
+            for kind in ("mean", "offset")
+        ),
     ]
 
 

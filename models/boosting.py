@@ -58,7 +58,9 @@ def boost(
             if loss == "ranking":
                 curve.append(1 - ndcg(truth, outputs, None))
             else:
-                curve.append(float(truth.mean(row_losses(loss, truth, from_margins(truth, outputs) if margins else outputs))))
+                curve.append(
+                    float(truth.mean(row_losses(loss, truth, from_margins(truth, outputs) if margins else outputs)))
+                )
             best = round_ if curve[-1] < curve[best] else best
             if round_ - best > 40 + best // 8:
                 break

@@ -15,7 +15,13 @@ from oofstack.models.protocol import Examples, Fitting, Matrix, Model, State
 if TYPE_CHECKING:
     from optuna import Trial
 
-OBJECTIVES = {"binary": "binary", "multiclass": "multiclass", "squared": "l2", "absolute": "l1", "ranking": "lambdarank"}
+OBJECTIVES = {
+    "binary": "binary",
+    "multiclass": "multiclass",
+    "squared": "l2",
+    "absolute": "l1",
+    "ranking": "lambdarank",
+}
 BINNING = ("max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "linear_tree", "use_missing", "zero_as_missing")
 TREES_AT_ONCE = 48
 
@@ -140,7 +146,9 @@ def _defaults(fitting: Fitting, pace: float) -> dict[str, Any]:
 
 def _dataset(matrix: Matrix, params: dict[str, Any], reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
     labels = np.zeros(len(matrix))
-    return lightgbm.Dataset(matrix.values, labels, reference, categorical_feature=matrix.categorical, params=params).construct()
+    return lightgbm.Dataset(
+        matrix.values, labels, reference, categorical_feature=matrix.categorical, params=params
+    ).construct()
 
 
 def _labelled(data: lightgbm.Dataset, examples: Examples, query_sizes: Array | None) -> lightgbm.Dataset:

@@ -41,7 +41,9 @@ def assemble(frames: Frames, columns: Columns, rows: Array | slice = slice(None)
     for target, described in zip(by_column, columns, strict=False):
         frame, name = frames[described["block"]], described["name"]
         if name not in frame:
-            raise UserError(f"The block {described['block']!r} gave the column {name!r} for training, but not for these rows.")
+            raise UserError(
+                f"The block {described['block']!r} gave the column {name!r} for training, but not for these rows."
+            )
         if "levels" in described:
             codes = lookup(pd.Index(described["levels"]), frame[name].iloc[rows])
             target[:] = np.where(codes < 0, np.nan, codes)

@@ -23,6 +23,10 @@ class Member(BaseModel):
     parent_gives: Literal["margin", "features"] = "margin"
     """Whether it starts from its parent's predictions, or learns from its parent's leaves or hidden layer."""
     seed: int = 0
+    picks: dict[str, dict[str, Any]] = {}
+    """Tuned settings by fold, each picked on the other folds' scores."""
+    picked_on: str | None = None
+    """The key of the fold plan that `picks` hold for."""
     settings: dict[str, Any] = {}
     options: TrainingOptions = TrainingOptions()
 
@@ -30,6 +34,10 @@ class Member(BaseModel):
         """The flat form that `make_member` reads, with no defaults."""
         own = self.model_dump(exclude={"name", "settings", "options"}, exclude_defaults=True)
         return own | self.options.model_dump(exclude_defaults=True) | self.settings
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Member":
+        """A copy with other settings or training options, and no picks."""
+        return make_member(self.name, {**self.entry(), "picks": {}, "picked_on": None, **changes})
 
 
 def make_member(name: str, entry: Mapping[str, Any]) -> Member:
@@ -44,7 +52,9 @@ def make_member(name: str, entry: Mapping[str, Any]) -> Member:
         if isinstance(fields.get(key), str):
             fields[key] = [fields[key]]
     try:
-        return Member.model_validate(fields | {"name": name, "options": options, "settings": fields.get("settings", {}) | settings})
+        return Member.model_validate(
+            fields | {"name": name, "options": options, "settings": fields.get("settings", {}) | settings}
+        )
     except ValidationError as error:
         first = error.errors()[0]
         key = next(part for part in first["loc"] if part != "options")

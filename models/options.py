@@ -92,7 +92,9 @@ def _resample(examples: Examples, options: TrainingOptions, seed: int) -> Exampl
         least = round(max(counts.values()) * options.balance_ratio)
         wanted = {code: max(count, least) for code, count in counts.items()}
         if options.balance == "interpolate":
-            return _interpolate(examples, {code: count for code, count in wanted.items() if 1 < counts[code] < count}, seed)
+            return _interpolate(
+                examples, {code: count for code, count in wanted.items() if 1 < counts[code] < count}, seed
+            )
         sampler = RandomOverSampler(sampling_strategy=wanted, random_state=seed)
     sampler.fit_resample(np.zeros((len(codes), 1)), codes)
     return examples[np.sort(sampler.sample_indices_)]
@@ -112,7 +114,9 @@ def _interpolate(examples: Examples, wanted: dict[int, int], seed: int) -> Examp
     centre, spread = numbers.mean(axis=0).filled(0), numbers.std(axis=0).filled(0) + 1e-12
     scaled = ((numbers - centre) / spread).filled(0)
     neighbours = min(5, *(int((codes == code).sum()) - 1 for code in wanted))
-    made, made_codes = SMOTE(sampling_strategy=wanted, k_neighbors=neighbours, random_state=seed).fit_resample(scaled, codes)
+    made, made_codes = SMOTE(sampling_strategy=wanted, k_neighbors=neighbours, random_state=seed).fit_resample(
+        scaled, codes
+    )
     made, made_codes = made[len(codes) :], made_codes[len(codes) :]
     sources = np.empty(len(made), dtype=np.intp)
     for code in wanted:

@@ -143,10 +143,17 @@ class Runner:
 
         # Not from the member's name, so that two arms of a comparison share their seeds and a renaming refits nothing.
         seed = derive_seed(graph.contest.settings.seed, self.member.seed, fold.name)
-        return self._step(f"fit {fold.name}", fold, fold_steps.fit_fold, inputs, recipe=self._recipe, seed=seed, pilot=pilot)
+        return self._step(
+            f"fit {fold.name}", fold, fold_steps.fit_fold, inputs, recipe=self._recipe, seed=seed, pilot=pilot
+        )
 
     def _step(
-        self, detail: str, of: object, function: Callable[..., Any], inputs: Callable[[], dict[str, Input]], **params: Any
+        self,
+        detail: str,
+        of: object,
+        function: Callable[..., Any],
+        inputs: Callable[[], dict[str, Input]],
+        **params: Any,
     ) -> Step:
         if (detail, of) not in self._steps:
             contest = self.graph.contest
@@ -157,3 +164,27 @@ class Runner:
             step = Step("model", self.member.name, detail, function, inputs(), params, libraries, threads, 16 * cells)
             self._steps[detail, of] = step
         return self._steps[detail, of]
+
+
+class PickedRunner(Runner):
+    """A tuned member. Each fold is fitted with the settings that did best on the other folds, so that no fold's
+    score is flattered by the picking. The steps are the trials' own, so nothing is fitted again."""
+
+    @cached_property
+    def _trials(self) -> dict[str, Runner]:
+        by_settings: dict[str, Runner] = {}
+        for settings in self.member.picks.values():
+            trial = self.member.with_settings(settings)
+            by_settings.setdefault(repr(settings), Runner(trial, self.family, self.graph, self.parent))
+        return {fold: by_settings[repr(settings)] for fold, settings in self.member.picks.items()}
+
+    @cached_property
+    def pilots(self) -> Sequence[Fold]:
+        return []
+
+    def fitted(self, fold: Fold) -> Step:
+        return self._trials[fold.name].fitted(fold)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [*super().steps, *(step for trial in set(self._trials.values()) for step in trial.steps)]

@@ -27,7 +27,14 @@ NATIVE_ONLY = (
     *("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop", "ndcg_exp_gain"),
     *("lambdarank_pair_method", "lambdarank_num_pair_per_sample", "lambdarank_normalization", "lambdarank_unbiased"),
 )
-WRAPPER_ONLY = ("callbacks", "early_stopping_rounds", "enable_categorical", "feature_types", "importance_type", "missing")
+WRAPPER_ONLY = (
+    "callbacks",
+    "early_stopping_rounds",
+    "enable_categorical",
+    "feature_types",
+    "importance_type",
+    "missing",
+)
 MOST_LEVELS = 256
 """Rarer levels count as missing. XGBoost gives each level a bin, and over-fits on thousands of them."""
 
@@ -84,7 +91,9 @@ class XGBoost(Model):
 
     def predict(self, state: State, matrix: Matrix, threads: int) -> Array:
         kind = "value" if state["linked"] else "margin"
-        return np.asarray(_load(state, threads).inplace_predict(_capped(matrix), predict_type=kind, validate_features=False))
+        return np.asarray(
+            _load(state, threads).inplace_predict(_capped(matrix), predict_type=kind, validate_features=False)
+        )
 
     def represent(self, state: State, matrix: Matrix, threads: int) -> Matrix:
         booster = _load(state, threads)
@@ -131,7 +140,9 @@ def _defaults(fitting: Fitting, pace: float) -> dict[str, Any]:
         "verbosity": 0,
     }
     if fitting.objective == "binary":
-        params["base_score"] = float(np.clip(np.average(fitting.examples.labels[:, 0], weights=fitting.examples.weights), 1e-4, 1 - 1e-4))
+        params["base_score"] = float(
+            np.clip(np.average(fitting.examples.labels[:, 0], weights=fitting.examples.weights), 1e-4, 1 - 1e-4)
+        )
     if fitting.objective == "multiclass":
         params["num_class"] = fitting.outputs
     if fitting.objective == "ranking":

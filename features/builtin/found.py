@@ -19,7 +19,12 @@ Feature = tuple[str, ...]
 ("offset", value, *key), which is the value less its group's mean."""
 
 SEARCHED = Kinds(("number", "category", "date"))
-ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {"/": np.divide, "-": np.subtract, "*": np.multiply, "+": np.add}
+ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
+    "/": np.divide,
+    "-": np.subtract,
+    "*": np.multiply,
+    "+": np.add,
+}
 GROUPED = ("count", "mean", "offset")
 
 
@@ -37,7 +42,9 @@ def feature_name(feature: Sequence[str]) -> str:
 
 def with_days(rows: pd.DataFrame) -> pd.DataFrame:
     """Timestamps as seconds, and beside each its day, which is often the key that matters."""
-    seconds = {name: (column - pd.Timestamp(0)).dt.total_seconds() for name, column in rows.select_dtypes("datetime").items()}
+    seconds = {
+        name: (column - pd.Timestamp(0)).dt.total_seconds() for name, column in rows.select_dtypes("datetime").items()
+    }
     return rows.assign(**seconds, **{f"day of {name}": column // 86400 for name, column in seconds.items()})
 
 
@@ -86,9 +93,13 @@ class Found:
         rows = with_days(rows)
         known: dict[Key, Array] = {}
         encoded = self.encoding_.transform(rows)
-        return self._frame(rows, encoded, lambda feature, key: self.tables_[feature][self.coder_.codes(rows, key, known)])
+        return self._frame(
+            rows, encoded, lambda feature, key: self.tables_[feature][self.coder_.codes(rows, key, known)]
+        )
 
-    def _frame(self, rows: pd.DataFrame, encoded: pd.DataFrame, grouped: Callable[[Feature, Key], Array]) -> pd.DataFrame:
+    def _frame(
+        self, rows: pd.DataFrame, encoded: pd.DataFrame, grouped: Callable[[Feature, Key], Array]
+    ) -> pd.DataFrame:
         columns = {}
         with np.errstate(all="ignore"):
             for feature in self.features:

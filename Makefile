@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN = .venv/bin
+OOFSTACK = $(BIN)/oofstack
+BEFORE_STAGES = install
+
+# The editable install is a tree of links, one for each file, so it is made again when the list of files changes.
+SOURCES := $(sort $(shell find competition features models ensembles workflow -type f -not -path '*/__pycache__/*'))
+LINKED := .venv/linked-$(firstword $(shell echo $(CURDIR) $(SOURCES) | cksum))
+
+.PHONY: install demo test test-slow check
+install: $(LINKED)
+
+.venv/dependencies: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt "setuptools>=77" --editable ".[catboost,dev]"
+	touch $@
+
+$(LINKED): .venv/dependencies
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable . --config-settings editable_mode=strict
+	rm -f .venv/linked-* && touch $@
+
+demo: install
+	$(BIN)/python -m oofstack.demo demo/data
+	$(OOFSTACK) run demo/data --workspace demo/workspace --metric auc
+
+test: install
+	$(BIN)/pytest -m "not slow" --numprocesses 2
+
+test-slow: install
+	$(BIN)/pytest -m slow --numprocesses 2
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+include workflow/templates/stages.mk

@@ -1,0 +1,5 @@
+"""`python -m oofstack`."""
+
+from oofstack.cli import main
+
+main()

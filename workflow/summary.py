@@ -1,0 +1,101 @@
+"""A run's result as plain data, which summary.json, the terminal and the report all show."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oofstack.competition.arrays import Array
+from oofstack.competition.contest import Contest
+from oofstack.competition.folds import Fold
+from oofstack.competition.metrics import Metric
+from oofstack.competition.scoring import cross_validated, score_outputs
+from oofstack.ensembles.plausibility import odd_members
+from oofstack.finals import Final
+from oofstack.project import Project
+from oofstack.snapshots import Snapshot
+
+
+def jsonable(value: Any) -> Any:
+    """With Python's own numbers, and None for those that JSON cannot spell."""
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return jsonable(value.tolist())
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snapshot, str]] = {}) -> dict[str, Any]:
+    contest, outcome = project.contest, final.outcome
+    verdicts = {verdict.name: (verdict.kept, verdict.reason) for verdict in outcome.verdicts}
+    verdicts |= {name: (False, reason) for name, (_, reason) in kept_out.items()}
+    snapshots = final.snapshots | {name: snapshot for name, (snapshot, _) in kept_out.items()}
+    predictions = {
+        name: project.snapshots.predictions(one).resized(contest.plan.rows) for name, one in final.snapshots.items()
+    }
+    scored = {name: one for name, one in predictions.items() if one.oof is not None}
+
+    def member(name: str, snapshot: Snapshot) -> dict[str, Any]:
+        oof = scored[name].oof if name in scored else None
+        stale = snapshot.metric != contest.metric.name
+        return {
+            "name": name,
+            "family": snapshot.family,
+            "score": _scores(contest, [contest.metric], oof).get(contest.metric.name) if stale else snapshot.score,
+            "secondary": _scores(contest, contest.secondary, oof),
+            "weight": outcome.weights.get(name, 0.0),
+            "seconds": snapshot.seconds,
+            "kept": verdicts[name][0],
+            "reason": verdicts[name][1],
+            "snapshot": snapshot.id,
+        }
+
+    score, targets = outcome.score, contest.truth.targets
+    summary = {
+        "metric": contest.metric.name,
+        "higher_is_better": contest.metric.higher_is_better,
+        "task": contest.truth.task,
+        "target": targets[0] if len(targets) == 1 else targets,
+        "cv": {
+            "score": score and score.score,
+            "stderr": score and score.stderr,
+            "folds": score.folds if score else [],
+            "approximate": outcome.approximate,
+            "secondary": _scores(contest, contest.secondary, outcome.outputs, outcome.answers) if score else {},
+        },
+        "chosen": outcome.chosen,
+        "members": [member(name, snapshot) for name, snapshot in snapshots.items()],
+        "notes": outcome.notes,
+        "warnings": [f"{name}: {why}" for name, why in odd_members(scored, contest.truth, contest.plan).items()]
+        if scored
+        else [],
+        "computed": project.computed(),
+    }
+    return dict(jsonable(summary))
+
+
+def covered_folds(contest: Contest, outputs: Array) -> list[Fold]:
+    """The folds, less rows for which `outputs` (repeat, row, output) have no value."""
+    folds = [fold for fold in contest.plan.folds if fold.repeat < len(outputs)]
+    narrowed = [replace(fold, valid=fold.valid[~np.isnan(outputs[fold.repeat, fold.valid, 0])]) for fold in folds]
+    return [fold for fold in narrowed if len(fold.valid)]
+
+
+def _scores(
+    contest: Contest, metrics: Sequence[Metric], outputs: Array | None, answers: Array | None = None
+) -> dict[str, float]:
+    """Where the submission is labels, another metric of labels scores those very labels."""
+    if outputs is None or not metrics:
+        return {}
+    folds = covered_folds(contest, outputs)
+
+    def score(metric: Metric) -> float:
+        if answers is not None and metric.takes == contest.metric.takes == "label":
+            return cross_validated(metric, contest.truth, folds, answers).score
+        return score_outputs(metric, contest.truth, folds, outputs).score
+
+    return {metric.name: score(metric) for metric in metrics}

@@ -1,0 +1,13 @@
+# A target for each of oofstack's stages: make blend, make ablate ARGS="crowding --quick"
+OOFSTACK ?= oofstack
+STAGES = run init features train diagnose blend stack submission report ablate select leaderboard status export clean
+
+# Values reach the command through the environment, so that any path is safe in them.
+export DATA WORKSPACE METRIC TARGET BUDGET JOBS
+option = $(if $(value $(1)),--$(2) "$$$(1)")
+
+.PHONY: $(STAGES)
+.NOTPARALLEL:
+$(STAGES): $(BEFORE_STAGES)
+	@$(OOFSTACK) $@ $(call option,DATA,data) $(call option,WORKSPACE,workspace) $(call option,METRIC,metric) \
+		$(call option,TARGET,target) $(call option,BUDGET,budget) $(call option,JOBS,jobs) $(ARGS)
