@@ -35,8 +35,8 @@ _EXAMPLES = """
 # [tables]
 # stores = "stores.csv"
 
-# [blocks.my_block]
-# window = 7
+# [blocks.pca]
+# components = 3
 
 # [members.deep]
 # model = "lightgbm"
