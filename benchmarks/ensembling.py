@@ -4,8 +4,8 @@
                                     [--metrics rmse logloss auc]
 
 Both sides get one thread, the same predictions and the same number of steps, and are timed in CPU seconds. Ours
-includes taking logits. Errors are measured on as many fresh rows. The whole stage is the diversity check and the default
-procedure with its cross-fitted score, from members not yet lined up by fold; its peak memory includes the predictions.
+includes taking logits. Errors are measured on as many fresh rows. The whole stage is the diversity check and the
+default procedure with its cross-fitted score. Its peak memory includes the predictions.
 """
 
 import argparse

@@ -76,7 +76,9 @@ class Procedure:
             wins, note = (True, None) if options.method == "stack" else stack.beats(blended, self.metric)
             if wins:
                 ensemble = replace(ensemble, stacks=stack.levels(), needs_passthrough=sample.passthrough is not None)
-        if options.rule == "auto":
+        # A blend that the user has spelt out is submitted as it is, unless it is not yet what the metric takes.
+        unfinished = self.metric.takes == "label" or (options.method == "vote" and self.metric.takes == "probability")
+        if options.rule == "auto" and (unfinished or (screening is not None and not self.fixed)):
             cross_fitted = (lambda: stack.cross_fitted) if stack and ensemble.stacks else blended
             calibrated = bool(ensemble.stacks) and isinstance(ensemble.stacks[-1], LinearStack)
             ensemble = replace(
@@ -89,7 +91,7 @@ class Procedure:
         if method in ("greedy", "constrained"):
             solve = partial(greedy_weights, sample, seed=self.seed) if method == "greedy" else None
             weights, quadratic = fit_weights(objective, 0.0, solve)
-            screening = Screening(sample, quadratic, weights, np.ones(len(weights), dtype=bool), {})
+            screening = Screening(sample, quadratic, weights, np.ones(len(weights), dtype=bool))
         else:
             weights, quadratic = fit_weights(objective, SHRINKAGE)
             screening = screen(objective, quadratic, weights, self.options.include)

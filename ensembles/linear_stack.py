@@ -5,6 +5,7 @@ and each column that is passed through. That lets it trust different members in 
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -12,11 +13,16 @@ from oofstack.competition.arrays import Array
 from oofstack.ensembles.pool import Sample
 from oofstack.ensembles.quadratic import Objective, Quadratic, descend
 from oofstack.ensembles.space import weighted_sum
-from oofstack.ensembles.weights import SHRINKAGE
 from oofstack.models.protocol import Matrix
 
+SHRINKAGE = 100.0
+"""The precision of the prior belief about a correction to a weight: within 0.1 of none."""
 GATE_LEVELS = 12
 GATE_KNOTS = 17
+ALL = slice(None)
+
+Freedom: TypeAlias = Literal["blend", "calibration", "stack"]
+"""What a fit may change: nothing, only the blend's slope and intercepts, or everything."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,31 +85,32 @@ class LinearFit:
     fold_weights: Array
     """(part, member): the blend that each part's fold would have started from."""
 
-    def _folds(self) -> list[tuple[Array, Array]]:
-        """For each part: the coefficients that give its fold's blend, and those of its fold's stack."""
-        pairs = []
-        for weights, fed in zip(self.fold_weights, self.sample.feeds, strict=True):
-            prior = np.zeros(len(self.stack.coefficients))
-            prior[: len(weights)] = weights
-            pairs.append((prior, _ridge(self.stack, self.quadratic, prior, fed) if fed.any() else prior))
-        return pairs
+    def _coefficients(self, freedom: Freedom) -> list[Array]:
+        """For each part, as its fold would have fitted them."""
+        size, members = len(self.stack.coefficients), len(self.stack.names)
+        free = np.full(size, freedom == "stack")
+        free[members] = free[-len(self.stack.centre) :] = freedom != "blend"
+        priors = np.pad(self.fold_weights, ((0, 0), (0, size - members)))
+        return [
+            _ridge(self.stack, self.quadratic, prior, fed, free) if fed.any() and free.any() else prior
+            for prior, fed in zip(priors, self.sample.feeds, strict=True)
+        ]
 
     def gains(self) -> list[float]:
         """For each judged part, how far the stack's cross-fitted smooth loss is below the blend's, per case."""
-        pairs = self._folds()
+        blend, stack = self._coefficients("blend"), self._coefficients("stack")
         return [
-            (self.quadratic.at(pairs[part][0], [part]) - self.quadratic.at(pairs[part][1], [part]))
+            (self.quadratic.at(blend[part], [part]) - self.quadratic.at(stack[part], [part]))
             / len(self.sample.folds[part].valid)
             for part in self.sample.judged
         ]
 
-    def cross_fitted(self) -> Array:
+    def cross_fitted(self, freedom: Freedom = "stack") -> Array:
         """(output, case) margins."""
+        sample = self.sample
         pieces = [
-            replace(self.stack, coefficients=coefficients).apply(
-                self.sample.margins[:, :, part], self.sample.columns(part)
-            )
-            for part, (_, coefficients) in zip(self.sample.parts, self._folds(), strict=True)
+            replace(self.stack, coefficients=coefficients).apply(sample.margins[:, :, part], sample.columns(part))
+            for part, coefficients in zip(sample.parts, self._coefficients(freedom), strict=True)
         ]
         return np.concatenate(pieces, axis=1)
 
@@ -128,18 +135,24 @@ def fit_linear(sample: Sample, weights: Array, fold_weights: Array, *, gated: bo
 
         return objective.expand(design, coefficients, sample.parts, intercepts=True)
 
-    coefficients, quadratic = descend(expand, lambda near: _ridge(stack, near, start), start, exact=objective.exact)
+    # Never "exact": after a large correction, the noise that sets the penalty must be measured again.
+    coefficients, quadratic = descend(expand, lambda near: _ridge(stack, near, start), start, exact=False)
     return LinearFit(replace(stack, coefficients=coefficients), sample, quadratic, fold_weights - weights)
 
 
-def _ridge(stack: LinearStack, quadratic: Quadratic, prior: Array, parts: Array | slice = slice(None)) -> Array:
+def _ridge(
+    stack: LinearStack, quadratic: Quadratic, prior: Array, parts: Array | slice = ALL, free: Array | slice = ALL
+) -> Array:
+    """The best coefficients on some parts. Those that are not `free` stay at the prior."""
     curvature, pull = quadratic.over(parts)
     outputs = len(stack.centre)
     penalty = np.full(len(prior), SHRINKAGE * quadratic.noise)
     penalty[len(stack.names) + 1 : -outputs] *= np.sqrt(1 + len(stack.knots))  # of many gates, few matter
     penalty[-outputs:] /= stack.spread[:, 0] ** 2
-    penalty += 1e-6 * np.diag(curvature) + 1e-30
-    return np.asarray(np.linalg.solve(curvature + np.diag(penalty), pull + penalty * prior))
+    system = curvature + np.diag(penalty + 1e-6 * np.diag(curvature) + 1e-30)
+    coefficients = prior.copy()
+    coefficients[free] += np.linalg.solve(system[free][:, free], (pull - curvature @ prior)[free])
+    return coefficients
 
 
 def _knots(columns: Matrix | None) -> list[Array | None]:

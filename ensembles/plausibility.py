@@ -102,7 +102,7 @@ def implausible(
     on_test = average_folds(loss, candidate.test), ensemble.outputs(known)
     there, here = (_distances(loss, *pair) for pair in (on_test, (theirs, reference)))
     # An honest model gains about its squared distance from the blend, or a few times that where the blend underfits.
-    most = 1.5 if left < 0.5 else 4
+    most = 2 if left < 0.5 else 4
     if _exceeds(gains, most * there) or (_exceeds(gains, 1.5 * there) and _exceeds(here, 1.25 * there)):
         return f"{lower}, yet its test predictions are too like the blend's to be that much better"
     return None

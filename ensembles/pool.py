@@ -61,11 +61,17 @@ class Sample:
         names = tuple(name for name, wanted in zip(self.names, members, strict=True) if wanted)
         return replace(self, names=names, margins=self.margins[members])
 
-    def gain(self, differences: Sequence[float]) -> tuple[float, float]:
-        """The mean of per-part differences and its paired standard error. Either is NaN where it cannot be told."""
+    def gain(self, differences: Sequence[float], *, overlap: bool = True) -> tuple[float, float]:
+        """The mean of per-part differences and its paired standard error. Either is NaN where it cannot be told.
+
+        Without the allowance for the `overlap` of the folds' fitting rows, the error is that of one repeat's mean.
+        """
         values = np.array(differences, dtype=np.float64)
         known = values[np.isfinite(values)]
-        return float(known.mean()) if len(known) else float("nan"), paired_stderr(values, self.folds)
+        mean = float(known.mean()) if len(known) else float("nan")
+        if overlap or len(known) < 2:
+            return mean, paired_stderr(values, self.folds)
+        return mean, float(known.std(ddof=1) * np.sqrt(self.repeats / len(known)))
 
 
 class Pool:

@@ -12,6 +12,7 @@ from oofstack.competition.truth import Truth
 from oofstack.ensembles.linear_stack import fit_linear
 from oofstack.ensembles.pool import Sample
 from oofstack.ensembles.rules import Rule
+from oofstack.ensembles.space import Space
 from oofstack.ensembles.thresholds import fit_cuts, fit_multipliers
 
 Fitter: TypeAlias = Callable[[Rule, Truth, Array], Rule]
@@ -26,14 +27,19 @@ def fit_rule(sample: Sample, metric: Metric, rule: Rule, cross_fitted: Callable[
     """`rule` with the fitted steps that help. `cross_fitted` gives the ensemble's (case, output), at some cost."""
     if not sample.judged:
         return rule
-    if metric.takes in ("probability", "number") and sample.truth.probabilistic:
-        return _calibrated(sample, metric, rule, cross_fitted()) if calibrate else rule
+    if calibrate and metric.takes in ("probability", "number"):
+        rule = _calibrated(sample, metric, rule, cross_fitted())
     for fitter in _fitters(sample, metric, rule):
         outputs = cross_fitted()
         gain, stderr = sample.gain(list(_gains(sample, metric, rule, fitter, outputs)))
         if gain > (stderr if metric.name in PLAIN_IS_BEST else 0.0):
             rule = fitter(rule, sample.truth, outputs)
     return rule
+
+
+def mends_scale(metric: Metric, space: Space) -> bool:
+    """Whether a fitted rule can make up for outputs that are too high, too low or too sure."""
+    return metric.takes in ("probability", "number") or (metric.takes == "label" and space.task != "multiclass")
 
 
 def part_error(sample: Sample, metric: Metric, rule: Rule, outputs: Array, part: int) -> float:
@@ -52,7 +58,7 @@ def _fitters(sample: Sample, metric: Metric, asked: Rule) -> Iterator[Fitter]:
             )
     elif metric.takes == "label" and metric.name not in ONE_SIDED:
         yield lambda rule, truth, outputs: replace(rule, cuts=fit_cuts(metric, truth, rule.outputs(space, outputs)))
-    elif metric.takes == "number":
+    elif metric.takes == "number" and space.loss != "log":
         if asked.bounds is None:
             yield lambda rule, truth, _: replace(rule, bounds=(float(truth.labels.min()), float(truth.labels.max())))
         if asked.step is None and space.loss in ("absolute", "relative") and (labels == np.rint(labels)).all():
@@ -73,12 +79,14 @@ def _gains(sample: Sample, metric: Metric, rule: Rule, fitter: Fitter, outputs: 
 
 
 def _calibrated(sample: Sample, metric: Metric, rule: Rule, outputs: Array) -> Rule:
-    """A slope for the logits and an intercept for each output: a linear stack of one member."""
-    margins = np.ascontiguousarray(sample.space.margins(outputs)[None], dtype=np.float32)
+    """A slope for the margins and an intercept for each output: a linear stack of one member."""
+    margins = np.ascontiguousarray(sample.space.margins(outputs)[None], dtype=sample.margins.dtype)
     alone = replace(sample, names=("",), margins=margins, passthrough=None)
     fit = fit_linear(alone, np.ones(1), np.ones((len(sample.folds), 1)), gated=False)
     if metric.name != "calibration_ratio" and not sample.gain(fit.gains())[0] > 0:
         return rule
     both = outputs, sample.space.outputs(fit.cross_fitted())
     before, after = (np.array([part_error(sample, metric, rule, one, part) for part in sample.judged]) for one in both)
-    return replace(rule, calibration=fit.stack) if sample.gain(list(before - after))[0] > 0 else rule
+    gain, stderr = sample.gain(list(before - after), overlap=False)
+    # A model that is trained on its metric's loss is seldom off in scale, so numbers need the stronger evidence.
+    return replace(rule, calibration=fit.stack) if gain > (0.0 if sample.truth.probabilistic else stderr) else rule

@@ -67,7 +67,7 @@ class Rule:
 
     def describe(self, space: Space) -> str:
         steps = {
-            "calibrate the probabilities": self.calibration,
+            "calibrate": self.calibration,
             "run your postprocess function": self.postprocess,
             f"round to a multiple of {self.step or 0:g}": self.step,
             f"clip to {_spelt(self.bounds)}": self.bounds,

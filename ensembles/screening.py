@@ -1,7 +1,7 @@
 """Who joins the blend. Likeness to a better member only nominates; the cross-fitted gain decides."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -28,8 +28,9 @@ class Screening:
     weights: Array
     allowed: Array
     """(member,): those that were not turned away. Some of them may still have earned no weight."""
-    copies: dict[str, str]
-    """Each dropped copy's original."""
+    copies: dict[str, str] = field(default_factory=dict)
+    twins: dict[str, str] = field(default_factory=dict)
+    """The original of each dropped copy, and of each dropped member that is another plus noise."""
 
     @property
     def alone(self) -> Array:
@@ -58,7 +59,7 @@ class Screening:
 def screen(objective: Objective, quadratic: Quadratic, weights: Array, forced: Collection[str]) -> Screening:
     """Go through the members from the worst up, and turn away each nominee that does not gain what it must."""
     names = objective.sample.names
-    state = Screening(objective.sample, quadratic, weights.copy(), np.ones(len(weights), dtype=bool), {})
+    state = Screening(objective.sample, quadratic, weights.copy(), np.ones(len(weights), dtype=bool))
     curvature, alone = quadratic.over()[0], state.alone
     distances = np.maximum(np.diag(curvature)[:, None] + np.diag(curvature) - 2 * curvature, 1e-30)
     scale = _scale(objective, quadratic, weights)
@@ -71,11 +72,12 @@ def screen(objective: Objective, quadratic: Quadratic, weights: Array, forced: C
             return COPY_MUST_GAIN if weighed and apart.min() > IDENTICAL * scale else np.inf
         # Its best share in a pair with each better member, give or take two standard errors.
         share, doubt = 0.5 - (alone[member] - alone[betters]) / apart, 2 * np.sqrt(quadratic.noise / apart)
-        worse = weighed & (share + doubt < 0.5)
+        worse = share + doubt < 0.5
         others = betters[distances[nearest, betters] > NEAR_COPY * scale]
         if worse[apart.argmin()] and _is_noisy_twin(objective, member, nearest, others):
-            return TWIN_MUST_GAIN * quadratic.noise / (float(quadratic.value.sum()) or 1.0)
-        return 0.0 if (worse & (share < doubt)).any() else None
+            state.twins[names[member]] = names[nearest]
+            return TWIN_MUST_GAIN * quadratic.noise / (float(quadratic.value.sum()) or 1.0) if weighed else np.inf
+        return 0.0 if weighed and (worse & (share < doubt)).any() else None
 
     order = np.lexsort((alone, ~np.isin(names, list(forced))))
     for place in range(len(order) - 1, 0, -1):
@@ -84,6 +86,7 @@ def screen(objective: Objective, quadratic: Quadratic, weights: Array, forced: C
         needed = None if names[member] in forced else must_gain(member, nearest, betters)
         without = state.allowed & (np.arange(len(order)) != member)
         if needed is None or (needed < np.inf and loss_of(tuple(without)) - loss_of(tuple(state.allowed)) > needed):
+            state.twins.pop(names[member], None)
             continue
         state.allowed[member] = False
         state.weights[:] = best_weights(quadratic, SHRINKAGE, state.weights, allowed=without)

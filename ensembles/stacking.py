@@ -14,8 +14,12 @@ from oofstack.ensembles.linear_stack import LinearFit, LinearStack, fit_linear
 from oofstack.ensembles.model_stack import ModelStack, Stacker
 from oofstack.ensembles.options import EnsembleOptions
 from oofstack.ensembles.quadratic import Objective
+from oofstack.ensembles.rule_search import mends_scale
 from oofstack.ensembles.screening import Screening
 from oofstack.ensembles.weights import SHRINKAGE, fit_weights
+
+FEW_MEMBERS = 20
+"""Of more than this, a stack that the user did not ask for takes only those that the blend kept."""
 
 
 class Stacking:
@@ -23,10 +27,11 @@ class Stacking:
 
     def __init__(self, screening: Screening, weights: Array, options: EnsembleOptions, stacker: Stacker | None) -> None:
         sample = screening.sample
-        self.two_levels = options.levels == 2
+        self.two_levels, self.may_calibrate = options.levels == 2, options.rule == "auto"
         self.asked_for = options.method == "stack" or stacker is not None or sample.passthrough is not None
-        # A member that the blend has no use for may yet be the best in some regime.
-        joins = (weights > 0) | (self.asked_for & ~np.isin(sample.names, list(screening.copies)))
+        # A member that the blend has no use for may yet be the best in some regime, or be worth subtracting.
+        spare = ~np.isin(sample.names, [*screening.copies, *screening.twins])
+        joins = (weights > 0) | (spare & (self.asked_for or spare.sum() <= FEW_MEMBERS))
         self.sample, self.weights = sample.only(joins), weights[joins]
         self.fold_weights = screening.fold_weights(weights > 0)[:, joins]
         self.stacker = stacker.piloted(self.sample, self.fold_weights) if stacker else None
@@ -46,7 +51,7 @@ class Stacking:
         sample = replace(self.sample, names=(*self.sample.names, LEVEL_BELOW), margins=margins)
         weights, quadratic = fit_weights(Objective(sample), SHRINKAGE)
         everyone = np.ones(len(weights), dtype=bool)
-        return fit_linear(sample, weights, Screening(sample, quadratic, weights, everyone, {}).fold_weights(everyone))
+        return fit_linear(sample, weights, Screening(sample, quadratic, weights, everyone).fold_weights(everyone))
 
     @cached_property
     def cross_fitted(self) -> Array:
@@ -66,10 +71,15 @@ class Stacking:
             return False, "The blend stays: there are too few folds to judge a stack on."
         if not (self.stacker or self.two_levels or sample.gain(self._linear.gains())[0] > 0):
             return False, "The blend stays: out of fold, a stack does no better."
-        blend, stack = (
-            [self._error(metric, one, part) for part in sample.judged] for one in (blended(), self.cross_fitted)
+        blends = [blended()]
+        if self.may_calibrate and mends_scale(metric, sample.space):  # which the blend's own rule can do as well
+            blends.append(sample.space.outputs(self._linear.cross_fitted("calibration")))
+        *rivals, stack = (
+            [self._error(metric, one, part) for part in sample.judged] for one in (*blends, self.cross_fitted)
         )
-        gain, stderr = sample.gain(list(np.subtract(blend, stack)))
+        blend = min(rivals, key=np.nansum)
+        # A flexible stacker can exploit the rows that folds share, so its standard error allows for them.
+        gain, stderr = sample.gain(list(np.subtract(blend, stack)), overlap=self.stacker is not None or self.two_levels)
         unit = f"{sample.space.loss} loss" if metric.takes in ("label", "top") else metric.name
         figures = f"out of fold, a stack gains {gain:.2g} in {unit}, with a paired standard error of {stderr:.2g}."
         return (True, f"The stack is chosen: {figures}") if gain > stderr else (False, f"The blend stays: {figures}")

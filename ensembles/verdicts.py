@@ -84,8 +84,8 @@ def _measured(screening: Screening, pool: Pool) -> dict[str, str]:
             )
             reasons[name] = f"{standing}, {'and' if (gain >= 5e-5) != (standing == 'weak alone') else 'but'} {adds}"
         else:
-            copied = screening.copies.get(name)
+            copied = screening.copies.get(name) or screening.twins.get(name)
             like = names.index(copied) if copied else int(np.where(others, alike[index], -2).argmax())
-            start = "copy of" if copied else "adds nothing beside"
+            start = "noisier copy of" if name in screening.twins else "copy of" if copied else "adds nothing beside"
             reasons[name] = f"{start} {names[like]} (error correlation {alike[index, like]:.3f})"
     return reasons

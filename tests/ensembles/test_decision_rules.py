@@ -115,3 +115,11 @@ def test_the_users_function_is_scored_applied_and_required_again_after_storage()
 def test_a_function_that_returns_the_wrong_thing_is_refused(function, message):
     with pytest.raises(UserError, match=message):
         build(contest("regression", plain_folds(100)), "rmse", function)
+
+
+def test_numbers_that_are_off_in_scale_are_calibrated_unless_the_blend_was_spelt_out():
+    game = contest("regression", plain_folds(2000), noises=(0.3, 0.3), fresh=5000)
+    game.margins = {name: 0.7 * own for name, own in game.margins.items()}
+    assert fresh_errors(game, "rmse")[0] < 1.07  # the labels' own noise is 1
+    mean = build(game, "rmse", method="mean").ensemble.answers(game.fresh)
+    np.testing.assert_allclose(mean, np.mean(list(game.fresh.values()), axis=0))

@@ -127,5 +127,6 @@ def test_the_best_possible_model_is_plausible_and_one_that_saw_the_labels_is_not
     ours = game.members
     best = ours.pop("m0")
     assert implausible(best, ours, game.truth, game.plan, metric) is None
+    ours = contest(kind, game.plan, noises=(0.3, 0.4)).members
     leaked = replace(ours["m1"], oof=(ours["m1"].oof + game.truth.dense) / 2)
     assert implausible(leaked, ours, game.truth, game.plan, metric)

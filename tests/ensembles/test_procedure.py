@@ -42,13 +42,13 @@ def planted(kind, seed, rows=4000):
 @pytest.mark.parametrize(("kind", "name"), [("regression", "rmse"), ("binary", "auc"), ("multiclass", "logloss")])
 def test_a_copy_and_a_noisy_twin_go_and_a_weak_independent_member_stays(kind, name, seed):
     game, metric = planted(kind, seed), find_metric(name)
-    outcome = build(game, metric, method="blend")
+    outcome = build(game, metric)
     verdicts = {verdict.name: verdict for verdict in outcome.verdicts}
     assert (verdicts["copy"].kept, verdicts["copy"].reason) == (False, "copy of good (error correlation 1.000)")
     assert outcome.weights["noisy"] < 0.05
     assert verdicts["independent"].reason.startswith("weak alone, but adds")
     assert game.fresh_error(metric, game.fresh["independent"]) > game.fresh_error(metric, game.fresh["good"])
-    without = build(game, metric, method="blend", exclude=["independent"])
+    without = build(game, metric, exclude=["independent"])
     assert fresh_error(game, outcome, metric) < 0.99 * fresh_error(game, without, metric)
 
 
@@ -154,9 +154,6 @@ def test_without_regimes_the_blend_is_chosen(kind, name, passed):
     chosen = []
     for seed in range(10):
         game, columns, _ = regimes(kind, seed, differ=False)
-        # Noise that is added to the truth leaves a member overconfident, which a stack would rightly mend.
-        centre, shrink = (10, 2.25 / 2.495) if kind == "regression" else (0, 1)
-        game.margins = {name: centre + shrink * (own - centre) for name, own in game.margins.items()}
         passthrough = columns if passed else None
         chosen.append(
             build_ensemble(game.members, game.truth, game.plan, find_metric(name), passthrough=passthrough).chosen
