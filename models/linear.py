@@ -9,8 +9,8 @@ from scipy import sparse
 
 from oofstack.competition.arrays import Array
 from oofstack.models.linear_design import Design, build_design, fit_terms, row_width, term_columns
-from oofstack.models.linear_loss import Loss, make_loss
 from oofstack.models.linear_solvers import Penalty, descend, solve
+from oofstack.models.margin_loss import Loss, make_loss
 from oofstack.models.protocol import Fitting, Matrix, Model, State
 from oofstack.models.ranges import Allowed, Range, check_values
 from oofstack.models.scaling import chunks, sample_rows

@@ -7,7 +7,7 @@ import numpy as np
 
 from oofstack.competition.arrays import Array
 from oofstack.models.linear_design import Design
-from oofstack.models.linear_loss import Loss
+from oofstack.models.margin_loss import Loss
 
 _BIAS_PENALTY = 0.01
 """Just enough to keep the logit of an absent class finite."""

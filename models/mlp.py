@@ -1,7 +1,6 @@
 """A multilayer perceptron with embeddings for numbers and levels."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,17 +8,21 @@ import torch
 from torch import Tensor
 
 from oofstack.competition.arrays import Array
-from oofstack.models.mlp_inputs import Inputs, encode, fit_encoding, wave_basis
-from oofstack.models.mlp_network import Weights, embed, hidden, margins
-from oofstack.models.mlp_plan import Plan, make_plan
+from oofstack.models.mlp_inputs import encode, fit_encoding
+from oofstack.models.mlp_network import Weights, hidden_in_chunks, margins
+from oofstack.models.mlp_plan import SETTINGS, make_plan
 from oofstack.models.mlp_training import mean_loss, train
-from oofstack.models.protocol import Fitting, Matrix, Model, State
-from oofstack.models.scaling import chunks, sample_rows
+from oofstack.models.protocol import Examples, Fitting, Matrix, Model, Objective, State
+from oofstack.models.ranges import check_values
+from oofstack.models.scaling import sample_rows
 
 if TYPE_CHECKING:
     from optuna import Trial
 
 _WATCHED_ROWS = 10_000
+_STEADY_ROWS = 1_000
+"""The loss on fewer watched rows is too noisy to cut a pilot short on."""
+_PATIENCE = 4
 
 
 class MLP(Model):
@@ -30,19 +33,17 @@ class MLP(Model):
         torch.set_num_threads(fitting.threads)
         plan = make_plan(fitting)
         encoding = fit_encoding(fitting.examples.matrix)
-        basis = torch.from_numpy(wave_basis(plan.frequencies, plan.roughness))
-        inputs = encode(encoding, fitting.examples.matrix)
-        watch = fitting.watch and fitting.watch[sample_rows(len(fitting.watch), _WATCHED_ROWS)]
-        watched = watch and encode(encoding, watch.matrix)
+        watched_loss = None if fitting.watch is None else _judge(encoding, fitting.watch, fitting.objective)
+        may_stop = fitting.watch is not None and len(fitting.watch) >= _STEADY_ROWS
         checkpoints, curve = [], []
-        for weights in train(fitting, plan, inputs, encoding["kept"], basis):
-            checkpoints.append({name: weight.numpy() for name, weight in weights.items()})
-            if watch and watched:
-                predicted = torch.cat([margins(weights, units) for units in _units(weights, basis, watched)], dim=2)
-                curve.append(float(mean_loss(predicted.mean(0, keepdim=True), watch, slice(None), fitting.objective)))
-            if len(checkpoints) == fitting.rounds:
+        for done, weights in enumerate(train(fitting, plan, encoding), start=1):
+            arrays = {name: weight.numpy() for name, weight in weights.items()}
+            if watched_loss:
+                checkpoints.append(arrays)
+                curve.append(watched_loss(weights))
+            if done == fitting.rounds or (may_stop and _overfitting(curve)):
                 break
-        state = {"encoding": encoding, "basis": basis.numpy(), "weights": checkpoints[-1]}
+        state = {"encoding": encoding, "weights": arrays}
         return state | {"checkpoints": checkpoints, "curve": np.array(curve)} if curve else state
 
     def predict(self, state: State, matrix: Matrix, threads: int) -> Array:
@@ -59,32 +60,47 @@ class MLP(Model):
 
     def truncate(self, state: State, rounds: int) -> State:
         weights = state.get("checkpoints", [state["weights"]])[:rounds][-1]
-        return {"encoding": state["encoding"], "basis": state["basis"], "weights": weights}
+        return {"encoding": state["encoding"], "weights": weights}
 
     def setting_names(self) -> list[str]:
-        return [field.name for field in fields(Plan)]
+        return list(SETTINGS)
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        super().check(settings)
+        check_values("MLP", settings, SETTINGS)
 
     def space(self, trial: "Trial") -> dict[str, Any]:
         return {
-            "width": trial.suggest_categorical("width", [64, 128, 192, 256]),
+            "width": trial.suggest_categorical("width", [32, 64, 96, 128]),
             "depth": trial.suggest_int("depth", 2, 4),
             "roughness": trial.suggest_float("roughness", -1, 0.7),
-            "learning_rate": trial.suggest_float("learning_rate", 0.005, 0.08, log=True),
-            "embedding_rate": trial.suggest_float("embedding_rate", 0.003, 0.1, log=True),
+            "learning_rate": trial.suggest_float("learning_rate", 0.01, 0.1, log=True),
+            "embedding_rate": trial.suggest_float("embedding_rate", 0.005, 0.1, log=True),
             "weight_decay": trial.suggest_float("weight_decay", 0.02, 1, log=True),
-            "dropout": trial.suggest_float("dropout", 0, 0.4),
+            "embedding_decay": trial.suggest_float("embedding_decay", 0.02, 2, log=True),
+            "level_dropout": trial.suggest_float("level_dropout", 0.1, 10, log=True),
+            "dropout": trial.suggest_float("dropout", 0, 0.5),
         }
+
+
+def _judge(encoding: State, watch: Examples, objective: Objective) -> Callable[[Weights], float]:
+    watch = watch[sample_rows(len(watch), _WATCHED_ROWS)]
+    inputs = encode(encoding, watch.matrix)
+
+    def loss(weights: Weights) -> float:
+        parts = [margins(weights, units) for units in hidden_in_chunks(weights, inputs, torch.float32)]
+        return float(mean_loss(torch.cat(parts, dim=2).mean(dim=0, keepdim=True), watch, slice(None), objective))
+
+    return loss
+
+
+def _overfitting(curve: list[float]) -> bool:
+    """Whether the last few rounds are all clearly worse than an earlier one."""
+    return len(curve) > _PATIENCE and min(curve[-_PATIENCE:]) > 1.003 * min(curve)
 
 
 def _run(state: State, matrix: Matrix, threads: int) -> tuple[Weights, Iterator[Tensor]]:
     """In float64, so that a row's result does not depend on the rows beside it."""
     torch.set_num_threads(threads)
     weights = {name: torch.tensor(weight, dtype=torch.float64) for name, weight in state["weights"].items()}
-    basis = torch.tensor(state["basis"], dtype=torch.float64)
-    return weights, _units(weights, basis, encode(state["encoding"], matrix))
-
-
-def _units(weights: Weights, basis: Tensor, inputs: Inputs) -> Iterator[Tensor]:
-    networks, width, features = weights["first"].shape
-    for rows in chunks(len(inputs.numbers), 8 * (networks * width + features)):
-        yield hidden(weights, embed(weights, basis, Inputs(*(part[rows] for part in inputs))))
+    return weights, hidden_in_chunks(weights, encode(state["encoding"], matrix), torch.float64)

@@ -1,4 +1,4 @@
-"""Muon for the hidden layers and Adam for the rest. `torch.optim` is avoided for the second that it takes to import."""
+"""Muon for the hidden layers and Adam for the rest. `torch.optim` is avoided because it is slow to import."""
 
 import torch
 from torch import Tensor
@@ -6,41 +6,50 @@ from torch import Tensor
 from oofstack.models.mlp_network import Weights
 from oofstack.models.mlp_plan import Plan
 
+_MOMENTUM = 0.9
+_SQUARE_MOMENTUM = 0.99
+
 
 class Optimiser:
     def __init__(self, weights: Weights, plan: Plan, precision: torch.dtype) -> None:
-        self.weights, self.plan, self.precision = weights, plan, precision
-        self.means = {name: torch.zeros_like(weight) for name, weight in weights.items()}
-        self.squares = {name: torch.zeros_like(weight) for name, weight in weights.items()}
-        self.steps = 0
+        self._weights = weights
+        self._precision = precision
+        self._means = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+        self._squares = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+        self._steps = 0
+        self._rates_and_decays = dict.fromkeys(weights, (plan.learning_rate / 2, 0.0)) | {
+            "scales": (plan.embedding_rate, 0.0),
+            "waves": (plan.embedding_rate, plan.embedding_decay),
+            "levels": (plan.embedding_rate / 2, plan.embedding_decay),
+            "first": (plan.learning_rate, plan.weight_decay),
+            "layers": (plan.learning_rate, plan.weight_decay),
+        }
 
     @torch.no_grad()
     def step(self, gradients: tuple[Tensor, ...], pace: float) -> None:
-        self.steps += 1
-        plan = self.plan
-        for (name, weight), gradient in zip(self.weights.items(), gradients, strict=True):
+        """`pace` is the share of the full learning rates that the schedule allows now."""
+        self._steps += 1
+        correction = (1 - _SQUARE_MOMENTUM**self._steps) ** 0.5 / (1 - _MOMENTUM**self._steps)
+        for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
             if not weight.numel():
                 continue
-            mean = self.means[name].lerp_(gradient, 1 - plan.momentum)
+            rate, decay = self._rates_and_decays[name]
+            rate *= pace
+            if decay:
+                weight.mul_(1 - rate * decay)
+            mean = self._means[name].lerp_(gradient, 1 - _MOMENTUM)
             if name in ("first", "layers"):
-                rate = pace * plan.learning_rate
-                update = _orthogonalise(gradient.lerp(mean, plan.momentum).flatten(0, -3), self.precision).view_as(
-                    weight
-                )
-                weight.mul_(1 - rate * plan.weight_decay).sub_(update, alpha=rate)
-                continue
-            rate = pace * (plan.embedding_rate if name in ("waves", "levels", "scales") else plan.head_rate)
-            square = self.squares[name].mul_(0.99).addcmul_(gradient, gradient, value=0.01)
-            correction = (1 - 0.99**self.steps) ** 0.5 / (1 - plan.momentum**self.steps)
-            if name in ("waves", "levels"):
-                weight.mul_(1 - rate * plan.embedding_decay)
-            weight.addcdiv_(mean, square.sqrt().add_(1e-9), value=-rate * correction)
+                update = orthogonalise(gradient.lerp(mean, _MOMENTUM).flatten(0, -3), self._precision)
+                weight.sub_(update.view_as(weight), alpha=rate)
+            else:
+                square = self._squares[name].lerp_(gradient.square(), 1 - _SQUARE_MOMENTUM)
+                weight.addcdiv_(mean, square.sqrt().add_(1e-9), value=-rate * correction)
 
 
-def _orthogonalise(matrices: Tensor, precision: torch.dtype) -> Tensor:
-    """Each matrix with its larger singular values brought near one, by three Newton-Schulz steps."""
+def orthogonalise(matrices: Tensor, precision: torch.dtype) -> Tensor:
+    """Each matrix with its larger singular values brought near one, by three of Muon's Newton-Schulz steps."""
     if matrices.shape[1] > matrices.shape[2]:
-        return _orthogonalise(matrices.mT.contiguous(), precision).mT
+        return orthogonalise(matrices.mT.contiguous(), precision).mT
     matrices = (matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)).to(precision)
     for _ in range(3):
         gram = matrices @ matrices.mT

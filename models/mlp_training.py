@@ -1,7 +1,6 @@
 """The MLP's training loop: a short fixed schedule, with a running average of the weights kept at checkpoints."""
 
 from collections.abc import Callable, Iterator
-from math import ceil
 
 import numpy as np
 import torch
@@ -9,43 +8,52 @@ from torch import Tensor
 from torch.nn import functional
 
 from oofstack.competition.arrays import Array
-from oofstack.models.mlp_inputs import Inputs
-from oofstack.models.mlp_network import Weights, embed, hidden, initial_weights, margins
+from oofstack.models.mlp_inputs import Inputs, encode, wave_amplitudes, wave_basis
+from oofstack.models.mlp_network import Weights, hidden, initial_weights, margins, tabulate
 from oofstack.models.mlp_optimiser import Optimiser
-from oofstack.models.mlp_plan import Plan
-from oofstack.models.protocol import Examples, Fitting, Objective
+from oofstack.models.mlp_plan import CHECKPOINTS, Plan
+from oofstack.models.protocol import Examples, Fitting, Objective, State
 
-CHECKPOINTS = 10
+_AVERAGE_EVERY = 4
 
 
-def train(fitting: Fitting, plan: Plan, inputs: Inputs, kept: Array, basis: Tensor) -> Iterator[Weights]:
-    """The averaged weights at each checkpoint."""
-    examples = fitting.examples
+def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
+    """The averaged and tabulated weights after each round."""
+    examples, kept = fitting.examples, encoding["kept"]
+    inputs = encode(encoding, examples.matrix)
+    amplitudes, basis = torch.from_numpy(wave_amplitudes(encoding, plan.roughness)), torch.from_numpy(wave_basis())
     random = torch.Generator().manual_seed(fitting.seed)
-    slots = int((kept + 1).sum())
-    weights = initial_weights(plan, inputs.numbers.shape[1], len(kept), slots, fitting.outputs, random)
-    weights["head_bias"] += torch.from_numpy(_constant(fitting)).float()[:, None]
+    weights = initial_weights(plan, examples.matrix, int((kept + 1).sum()), len(basis), fitting.outputs, random)
+    weights["head_bias"] += torch.from_numpy(_prior(fitting)).float()[:, None]
     average = {name: weight.clone() for name, weight in weights.items()}
     leaves = [weight.requires_grad_() for weight in weights.values()]
-    precision = torch.bfloat16 if plan.half else torch.float32
+    precision = _precision(plan)
     optimiser = Optimiser(weights, plan, precision)
 
-    size = min(plan.batch_size, len(examples))
-    stage = ceil(plan.epochs * len(examples) / size / CHECKPOINTS)
-    steps = stage * CHECKPOINTS
-    drop = _dropout(plan, size, precision, random)
+    per_round = plan.steps_per_round(len(examples))
+    steps = per_round * CHECKPOINTS
+    drop = _dropout(plan, precision, random)
     forget = _level_dropout(plan, inputs.slots, kept, random)
-    for step, rows in zip(range(1, steps + 1), _batches(len(examples), size, random), strict=False):
+    for step, rows in zip(range(1, steps + 1), _batches(len(examples), plan.batch_size, random), strict=False):
         batch = Inputs(inputs.numbers[rows], inputs.places[rows], forget(inputs.slots[rows]))
-        units = hidden(weights, embed(weights, basis, batch).to(precision), drop)
+        units = drop(hidden(tabulate(weights, amplitudes, basis), batch, precision))
         loss = mean_loss(margins(weights, units), examples, rows, fitting.objective)
-        pace = min(step / (0.05 * steps), (steps + 1 - step) / (0.7 * steps), 1)
+        pace = min(step / min(0.05 * steps, 30), (steps + 1 - step) / (0.7 * steps), 1)
         optimiser.step(torch.autograd.grad(loss, leaves), pace)
-        if step % 4 == 0 or step % stage == 0:
+        if step % _AVERAGE_EVERY == 0 or step % per_round == 0:
+            # At the full rate a long average does the work that the falling rate does later, so any round is usable.
+            span = step * (0.05 + 0.3 * pace)
             for name, weight in weights.items():
-                average[name].lerp_(weight.detach(), min(1, 4 / (3 * plan.average * step)))
-        if step % stage == 0:
-            yield {name: weight.clone() for name, weight in average.items()}
+                average[name].lerp_(weight.detach(), min(1, _AVERAGE_EVERY / span))
+        if step % per_round == 0:
+            yield tabulate({name: weight.clone() for name, weight in average.items()}, amplitudes, basis)
+
+
+def _precision(plan: Plan) -> torch.dtype:
+    """Of the matrix products. bfloat16 is the faster only on a processor with instructions for it."""
+    # The oldest torch that is supported has no way to ask.
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if plan.precision == "bfloat16" or (plan.precision == "auto" and native) else torch.float32
 
 
 def mean_loss(predicted: Tensor, examples: Examples, rows: Array | slice, objective: Objective) -> Tensor:
@@ -66,12 +74,14 @@ def mean_loss(predicted: Tensor, examples: Examples, rows: Array | slice, object
     return losses.mean()
 
 
-def _constant(fitting: Fitting) -> Array:
+def _prior(fitting: Fitting) -> Array:
     """(output,): the margins to start from, so that no steps are spent on learning the prior."""
     examples = fitting.examples
     weights = np.ones(len(examples)) if examples.weights is None else examples.weights
-    if examples.matrix.offset is not None or fitting.objective not in ("binary", "multiclass"):
+    if examples.matrix.offset is not None or fitting.objective == "absolute":
         return np.zeros(fitting.outputs)
+    if fitting.objective in ("squared", "ranking"):
+        return np.asarray(weights @ examples.labels / weights.sum())
     if fitting.objective == "multiclass":
         return np.log(np.bincount(examples.labels[:, 0].astype(int), weights, fitting.outputs) + 0.5)
     return np.asarray(np.log((weights @ examples.labels + 0.5) / (weights @ (1 - examples.labels) + 0.5)))
@@ -87,13 +97,14 @@ def _batches(count: int, size: int, random: torch.Generator) -> Iterator[Array]:
         waiting = waiting[size:]
 
 
-def _dropout(
-    plan: Plan, size: int, precision: torch.dtype, random: torch.Generator
-) -> Callable[[Tensor], Tensor] | None:
-    """Masks are windows on one long random strip, since drawing each afresh would cost as much as the layer itself."""
+def _dropout(plan: Plan, precision: torch.dtype, random: torch.Generator) -> Callable[[Tensor], Tensor]:
+    """For the last hidden layer only: the head is linear, so there dropout does not bias the predictions.
+
+    Masks are windows on one long random strip, since drawing each afresh would cost as much as the layer itself.
+    """
     if not plan.dropout:
-        return None
-    cells = plan.networks * plan.width * size
+        return lambda units: units
+    cells = plan.networks * plan.width * plan.batch_size
     strip = ((torch.rand(2 * cells, generator=random) >= plan.dropout) / (1 - plan.dropout)).to(precision)
 
     def drop(units: Tensor) -> Tensor:

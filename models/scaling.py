@@ -77,3 +77,11 @@ def kept_levels(matrix: Matrix, most: int) -> Array:
     while cap > 1 and np.minimum(levels, cap).sum() > most:
         cap = cap * 3 // 4
     return np.minimum(levels, cap)
+
+
+def one_hot(matrix: Matrix, most: int) -> tuple[Array, Array]:
+    """(row, flag) for each categorical column's `most` commonest levels and for the rest, and each column's flag count."""
+    kept = np.minimum(np.array(matrix.levels, dtype=np.int64)[matrix.categorical], most)
+    flags = np.zeros((len(matrix), (kept + 1).sum()), dtype=np.float32)
+    np.put_along_axis(flags, level_slots(matrix, matrix.categorical, kept), 1, axis=1)
+    return flags, kept + 1

@@ -1,4 +1,4 @@
-"""The losses of the linear model, with their first two derivatives. Margins are (output, row)."""
+"""Each objective as a function of (output, row) margins, with its first two derivatives."""
 
 from dataclasses import dataclass
 
