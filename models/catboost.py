@@ -95,7 +95,8 @@ class CatBoost(Model):
     def importance(self, state: State) -> Array | None:
         if "constant" in state:
             return None
-        return np.nan_to_num(_load(state).get_feature_importance(type="PredictionValuesChange", thread_count=1))
+        changes: Array = _load(state).get_feature_importance(type="PredictionValuesChange", thread_count=1)
+        return np.nan_to_num(changes)
 
     def space(self, trial: "Trial") -> dict[str, Any]:
         return {

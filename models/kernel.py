@@ -38,8 +38,11 @@ class Kernel(Model):
         weights = np.ones(len(examples)) if examples.weights is None else np.maximum(examples.weights, 1e-9)
         classes = {"binary": 2, "multiclass": fitting.outputs}.get(fitting.objective)
         labels = (examples.labels == np.arange(classes)).astype(float) if classes else examples.labels
-        state["mean"] = weights @ labels / weights.sum()
-        targets = labels - state["mean"]
+        state["baseline"] = weights @ labels / weights.sum()
+        if fitting.objective == "absolute":
+            order = labels[:, 0].argsort()
+            state["baseline"] = labels[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]]
+        targets = labels - state["baseline"]
 
         rows = sample_rows(len(examples), settings.get("search_rows", 640), fitting.seed)
         scales, noise = fit_scales(
@@ -61,19 +64,14 @@ class Kernel(Model):
         if classes:
             labels = labels[centre_rows]
             state["calibration"] = fit_calibration(labels - errors, labels, weights[centre_rows])
-        columns = np.array(examples.matrix.numeric * 2 + examples.matrix.categorical)[groups]
-        state["importance"] = np.sqrt(np.bincount(columns, state["centres"].var(axis=0)))
         return state
 
     def predict(self, state: State, matrix: Matrix, threads: int) -> Array:
-        estimates = state["mean"] + _estimate(state, _features(state, matrix)[0] * state["scales"])
+        estimates = state["baseline"] + _estimate(state, _features(state, matrix)[0] * state["scales"])
         if "calibration" not in state:
             return np.asarray(estimates)
         logits = calibrated_logits(state["calibration"], estimates)
         return np.diff(logits, axis=1) if state["objective"] == "binary" else logits
-
-    def importance(self, state: State) -> Array:
-        return np.asarray(state["importance"])
 
     def setting_names(self) -> list[str]:
         return list(_SETTINGS)

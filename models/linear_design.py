@@ -1,6 +1,7 @@
 """The terms of the linear model: a bias, bounded slopes, linear splines, flags for gaps, and one-hot levels."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def fit_terms(matrix: Matrix, knots: int) -> State:
         clipped = ordered.clip(low, high)
         ramps.append((position, low, high, clipped.mean(), clipped.std()))
         edges = _edges(clipped, knots)
-        for start, stop in zip(edges[:-1], edges[1:], strict=True) if len(edges) > 2 else ():
+        for start, stop in pairwise(edges) if len(edges) > 2 else ():
             ramps.append((position, start, stop, ordered.clip(start, stop).mean(), (stop - start) / _RAMP_HEIGHT))
     source, *shapes = np.array(ramps).reshape(-1, 5).T
     numeric = np.array(matrix.numeric, dtype=np.int64)

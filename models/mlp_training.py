@@ -83,7 +83,7 @@ def _prior(fitting: Fitting) -> Array:
     if fitting.objective in ("squared", "ranking"):
         return np.asarray(weights @ examples.labels / weights.sum())
     if fitting.objective == "multiclass":
-        return np.log(np.bincount(examples.labels[:, 0].astype(int), weights, fitting.outputs) + 0.5)
+        return np.asarray(np.log(np.bincount(examples.labels[:, 0].astype(int), weights, fitting.outputs) + 0.5))
     return np.asarray(np.log((weights @ examples.labels + 0.5) / (weights @ (1 - examples.labels) + 0.5)))
 
 

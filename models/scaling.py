@@ -35,7 +35,8 @@ def sorted_numbers(matrix: Matrix) -> list[Array]:
 
 def quantiles(ordered: Array, shares: Array | list[float]) -> Array:
     """The values of a sorted array that stand nearest to these shares of its length."""
-    return ordered[np.rint(np.multiply(shares, len(ordered) - 1)).astype(int)]
+    positions: Array = np.rint(np.multiply(shares, len(ordered) - 1)).astype(int)
+    return ordered[positions]
 
 
 def fit_scaling(samples: list[Array]) -> State:
@@ -53,7 +54,7 @@ def fit_scaling(samples: list[Array]) -> State:
 
 def squash(scaling: State, numbers: Array) -> Array:
     """(row, column) float32 within ±3: robustly scaled, with the tails drawn in smoothly and gaps at the median."""
-    scaled = (numbers - scaling["median"]) / scaling["spread"]
+    scaled = (numbers.clip(scaling["low"], scaling["high"]) - scaling["median"]) / scaling["spread"]
     scaled[np.isnan(scaled)] = 0
     squashed: Array = (scaled / np.sqrt(1 + (scaled / 3) ** 2)).astype(np.float32)
     return squashed
@@ -80,7 +81,7 @@ def kept_levels(matrix: Matrix, most: int) -> Array:
 
 
 def one_hot(matrix: Matrix, most: int) -> tuple[Array, Array]:
-    """(row, flag) for each categorical column's `most` commonest levels and for the rest, and each column's flag count."""
+    """(row, flag) for each categorical column's `most` commonest levels and the rest, and each column's flag count."""
     kept = np.minimum(np.array(matrix.levels, dtype=np.int64)[matrix.categorical], most)
     flags = np.zeros((len(matrix), (kept + 1).sum()), dtype=np.float32)
     np.put_along_axis(flags, level_slots(matrix, matrix.categorical, kept), 1, axis=1)

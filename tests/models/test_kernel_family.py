@@ -47,7 +47,7 @@ def test_length_scales_find_the_columns_that_matter(settings):
     )
     errors = [rmse(Kernel().predict(state, matrix_of(values[300:]), 1), labels[300:]) for state in (fitted, fixed)]
     assert errors[0] < 0.4 * errors[1]
-    assert set(np.argsort(Kernel().importance(fitted))[-2:]) == {0, 1}
+    assert set(np.argsort(fitted["scales"].reshape(2, 8).max(axis=0))[-2:]) == {0, 1}
 
 
 @pytest.mark.parametrize("settings", [{}, {"centres": 400}])
