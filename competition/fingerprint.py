@@ -12,9 +12,10 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import util
+from itertools import count
 from pathlib import Path, PurePath
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -26,6 +27,9 @@ from oofstack.competition import bytecode
 from oofstack.competition.hashing import digest
 from oofstack.competition.steps import library_version
 from oofstack.competition.usercode import is_user_module
+
+MAX_FUNCTIONS = 3_000
+"""A walk that meets more has strayed into a large library that was installed as if it were the user's code."""
 
 _PLAIN = {type(None), bool, int, float, complex, bytes}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), threading.local)
@@ -54,6 +58,7 @@ class _Walk:
     """The containers being read. Unlike other objects, they count by content however often they appear."""
     folders: list[str] = field(default_factory=list)
     """Where the user's modules lie. Paths under them count as relative."""
+    functions: Iterator[int] = field(default_factory=count)
 
     def visit(self, value: Any) -> str:
         kind = type(value)
@@ -92,7 +97,7 @@ class _Walk:
         self.open.append(id(value))
         if isinstance(value, set | frozenset):
             # Each member starts from the same point, so that the order of meeting them leaves no trace.
-            pieces = sorted(_Walk(dict(self.seen), self.open, list(self.folders)).visit(member) for member in value)
+            pieces = sorted(self._apart(member) for member in value)
         else:
             members = [part for pair in value.items() for part in pair] if isinstance(value, Mapping) else value
             if set(map(type, members)) <= (_PLAIN if self.folders else {*_PLAIN, str}):
@@ -101,6 +106,10 @@ class _Walk:
                 pieces = [self.visit(member) for member in members]
         self.open.pop()
         return digest(type(value).__name__, *pieces)
+
+    def _apart(self, member: object) -> str:
+        plain = type(member) in _PLAIN or type(member) is str
+        return (self if plain else replace(self, seen=dict(self.seen), folders=list(self.folders))).visit(member)
 
     def _parts(self, value: Any) -> list[Any]:
         """All that the object's behaviour depends on."""
@@ -139,6 +148,8 @@ class _Walk:
         return _state(value)
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
+        if next(self.functions) > MAX_FUNCTIONS:
+            raise RecursionError
         namespace, code = function.__globals__, function.__code__
         borrowed = _is_library(namespace.get("__name__")) and vars(sys.modules[namespace["__name__"]]) is namespace
         if not borrowed:

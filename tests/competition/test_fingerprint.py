@@ -291,6 +291,13 @@ def test_value_that_cannot_be_read_always_recomputes():
     assert fingerprint(unreadable) != fingerprint(unreadable)
 
 
+def test_code_too_large_to_follow_always_recomputes(monkeypatch):
+    source = "def helper(): pass\ndef other(): pass\ndef feature(): return helper, other"
+    assert defined(source) == defined(source)
+    monkeypatch.setattr(fingerprint_module, "MAX_FUNCTIONS", 1)
+    assert defined(source) != defined(source)
+
+
 def test_same_in_every_process_and_loads_no_library(tmp_path):
     write(tmp_path)
     script = """
