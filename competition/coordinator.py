@@ -1,11 +1,14 @@
 """The one loop that owns order, reuse, deadlines, memory and retries. It alone writes to the store."""
 
+import io
 import json
+import marshal
 import sys
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -24,6 +27,15 @@ from oofstack.competition.worker import Failure, Finished, Order, attempt
 
 class StepError(UserError):
     """A step failed, and what was asked for cannot do without it."""
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the file's name in the user's code, which cloudpickle drops, so that a failure can name its line."""
+
+    def reducer_override(self, value: object) -> Any:
+        return (
+            (marshal.loads, (marshal.dumps(value),)) if isinstance(value, CodeType) else super().reducer_override(value)
+        )
 
 
 class Coordinator:
@@ -65,6 +77,10 @@ class Coordinator:
         for _ in self.advance():
             for step in steps:
                 self.raise_if_failed(step)
+
+    def finish(self, sources: Iterable[Source]) -> None:
+        """Compute these values side by side."""
+        self.run(source.step for source in sources if isinstance(source, Part))
 
     def run_here(self, step: Step) -> None:
         """Finish a short step in this process, ahead of all that wait. Its inputs must be stored already."""
@@ -205,14 +221,17 @@ class Coordinator:
     def _order(self, step: Step) -> Order:
         # The worker gets the very code that was fingerprinted, whatever has happened to its file since.
         modules = [module for module in self._user_modules if sys.modules.get(module.__name__) is module]
+        call = io.BytesIO()
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            call = cloudpickle.dumps((step.function, self.refs(step.inputs), dict(step.params)))
+            _Pickler(call).dump((step.function, self.refs(step.inputs), dict(step.params)))
         finally:
             for name in {module.__name__ for module in modules}:
                 cloudpickle.unregister_pickle_by_value(sys.modules[name])
-        return Order(call, step.threads, step.libraries, self.store.folder, tuple(sys.path), self._folder, self._run)
+        return Order(
+            call.getvalue(), step.threads, step.libraries, self.store.folder, tuple(sys.path), self._folder, self._run
+        )
 
     def _finish(self, step: Step, outcome: Finished | Failure) -> None:
         key = self.keys[step]

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -42,13 +43,21 @@ class _Worker:
         )
     )
     libraries: set[str] = field(default_factory=set)
+    latest: Future[Any] = field(init=False)
 
     def suits(self, libraries: Iterable[str]) -> bool:
         """On macOS, torch and the boosters bring OpenMP runtimes that can crash a process that loads both."""
         together = self.libraries | set(libraries)
         return sys.platform != "darwin" or "torch" not in together or not together & {"lightgbm", "xgboost"}
 
+    def give(self, function: Callable[[Any], Any], argument: object) -> Future[Any]:
+        self.latest = self.pool.submit(function, argument)
+        return self.latest
+
     def kill(self) -> None:
+        # loky's own thread fails if it is shut down before it has passed the latest call on.
+        while not (self.latest.running() or self.latest.done()):
+            time.sleep(0.001)
         self.pool.shutdown(wait=False, kill_workers=True)
 
 
@@ -60,7 +69,7 @@ def warm_up(jobs: int | None, libraries: tuple[str, ...]) -> None:
     """Start workers now, so that they import while the coordinator reads."""
     while len(_idle) < min(jobs or cpu_count(), cpu_count()):
         _idle.append(_Worker(libraries=set(libraries)))
-        _idle[-1].pool.submit(worker.preload, ["oofstack.competition.steps", *libraries])
+        _idle[-1].give(worker.preload, ["oofstack.competition.steps", *libraries])
 
 
 def dismiss_workers() -> None:
@@ -81,7 +90,7 @@ class LocalExecutor:
             _idle.remove(chosen)
         chosen.libraries |= set(order.libraries)
         try:
-            self._busy[chosen.pool.submit(worker.perform, order)] = key, chosen
+            self._busy[chosen.give(worker.perform, order)] = key, chosen
         except BrokenProcessPool:
             if not suitable:
                 raise

@@ -18,12 +18,12 @@ def register(kind: Kind, name: str, value: object) -> None:
 
 
 @contextmanager
-def scope() -> Iterator[Extensions]:
+def scope(*, inherit: bool = True) -> Iterator[Extensions]:
     """All that is defined so far, and all that gets defined inside, which then stays out of later scopes.
 
     One workspace's `blocks.py` thus never reaches another workspace in the same process.
     """
-    inner: Extensions = defaultdict(dict, {kind: dict(named) for kind, named in _scopes[-1].items()})
+    inner: Extensions = defaultdict(dict, {kind: dict(named) for kind, named in _scopes[-1].items() if inherit})
     _scopes.append(inner)
     try:
         yield inner

@@ -43,7 +43,9 @@ class Scheme:
         if self.times is not None:
             splits = forward_splits(self.times[rows], count, self.gap)
         else:
-            units = np.arange(len(rows)) if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+            units = (
+                np.arange(len(rows)) if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+            )
             part = (np.random.default_rng(seed).permutation(units.max(initial=-1) + 1) % count)[units]
             splits = [(np.flatnonzero(part != index), np.flatnonzero(part == index)) for index in range(count)]
         return [(fit, valid) for fit, valid in splits if len(fit) and len(valid)]
@@ -78,6 +80,14 @@ class FoldPlan:
         for fold in self.folds:
             mask[fold.repeat, fold.valid] = True
         return mask
+
+    @cached_property
+    def numbers(self) -> Array:
+        """(repeat, row): which fold of its repeat validates the row, or -1."""
+        numbers = np.full((self.repeats, self.rows), -1)
+        for fold in self.folds:
+            numbers[fold.repeat, fold.valid] = numbers[fold.repeat].max() + 1
+        return numbers
 
     @cached_property
     def key(self) -> str:

@@ -1,6 +1,5 @@
 """The content-addressed store: values named by their content, and records of which step gave which values."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any, NewType
 
 import pyarrow as pa
 
-from oofstack.competition.atomic import write_atomically
+from oofstack.competition.atomic import read_record, write_atomically, write_record
 from oofstack.competition.formats import decode, encode
 from oofstack.competition.hashing import digest
 
@@ -66,8 +65,7 @@ class Store:
         return record if record and all(map(self.holds, record.parts.values())) else None
 
     def note(self, key: str, record: Record) -> None:
-        body = json.dumps(asdict(record))
-        write_atomically(self._record_path(key), json.dumps({"digest": digest(key, body), "record": asdict(record)}))
+        write_record(self._record_path(key), asdict(record))
 
     def records(self) -> Iterator[Record]:
         """Every sound record, the oldest first."""
@@ -96,9 +94,5 @@ class Store:
 
     @staticmethod
     def _read_record(path: Path) -> Record | None:
-        try:
-            content = json.loads(path.read_bytes())
-            sound = content["digest"] == digest(path.stem, json.dumps(content["record"]))
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None
-        return Record(**content["record"]) if sound else None
+        content = read_record(path)
+        return None if content is None else Record(**content)

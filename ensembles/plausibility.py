@@ -102,8 +102,11 @@ def implausible(
     on_test = average_folds(loss, candidate.test), ensemble.outputs(known)
     there, here = (_distances(loss, *pair) for pair in (on_test, (theirs, reference)))
     # An honest model gains about its squared distance from the blend, or a few times that where the blend underfits.
-    most = 2 if left < 0.5 else 4
-    if _exceeds(gains, most * there) or (_exceeds(gains, 1.5 * there) and _exceeds(here, 1.25 * there)):
+    if left < 0.5 and _exceeds(there, 1.25 * here):
+        return f"{lower}, and it strays further from the blend on the test rows than where it could see the labels"
+    if _exceeds(gains, (2 if left < 0.5 else 4) * there) or (
+        _exceeds(gains, 1.5 * there) and _exceeds(here, 1.25 * there)
+    ):
         return f"{lower}, yet its test predictions are too like the blend's to be that much better"
     return None
 

@@ -28,8 +28,9 @@ class Block:
     A function's further arguments without defaults name other blocks or side tables, and get their frames. Those with
     defaults are its parameters. One called `table` is set to a side table's name, and gets its frame.
 
-    A transformer with `takes_truth = True` gets a `Truth` for `y`, and may offer `cross_fit(rows, truth, splits)`. That
-    fits on all the rows, and returns for each what a fit on its split's other side gives (NaN if no split validates it).
+    A transformer with `takes_truth = True` gets a `Truth` for `y`. A supervised one may offer a faster
+    `cross_fit(rows, y, splits)`, which fits on all the rows and returns for each what a fit on its split's other side
+    gives (NaN if no split validates it).
     """
 
     name: str
@@ -81,7 +82,7 @@ class Block:
 
     def configure(self, **options: Any) -> "Block":
         """A copy with other parameters, or another `name`, `columns`, `needs`, `files` or `enabled`."""
-        own = {name: options.pop(name) for name in ("name", "enabled") if name in options}
+        own: dict[str, Any] = {name: options.pop(name) for name in ("name", "enabled") if name in options}
         for name in ("columns", "needs", "files"):
             if name in options:
                 value = options.pop(name)

@@ -11,7 +11,7 @@ from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.folds import Fold
 from oofstack.competition.hashing import derive_seed, digest
-from oofstack.competition.losses import working_truth
+from oofstack.competition.losses import Loss, working_truth
 from oofstack.competition.steps import Input, Source, Step
 from oofstack.competition.store import Ref, Store
 from oofstack.features import fitting, functions
@@ -93,7 +93,7 @@ class FeatureGraph:
 
         def build() -> Step:
             block = self._block(name)
-            inputs = {**self._inputs(name, fold, self.train), **self._labelled(fold)}
+            inputs = {**self._inputs(name, fold, self.train), **self.labelled(fold)}
             params = {"code": block, "setting": self._setting(block), "seed": self._seed(fold), "probe": self.probe}
             return Step("block", name, f"choice in {fold.name}", fitting.plan_block, inputs, params, ("lightgbm",))
 
@@ -168,7 +168,7 @@ class FeatureGraph:
         def build() -> dict[str, Input]:
             contest, tables = self.contest, dict[str, Input]()
             if block.built_in and "original" in block.parameter_names:
-                if contest.original is None:
+                if contest.original is None or contest.original_truth is None:
                     raise UserError(f"The block {block.name!r} needs the original data. Name it with --original.")
                 tables["original"] = contest.original
                 tables["original_truth"] = self.store.put(working_truth(self._loss, contest.original_truth))
@@ -186,10 +186,11 @@ class FeatureGraph:
         return found
 
     @cached_property
-    def _loss(self) -> Any:
+    def _loss(self) -> Loss:
         return self.contest.metric.loss(self.contest.truth)
 
-    def _labelled(self, fold: Fold) -> dict[str, Input]:
+    def labelled(self, fold: Fold) -> dict[str, Input]:
+        """The inputs of a step that learns from a fold's labels."""
         return {
             "truth": self._once(("truth",), lambda: self.store.put(working_truth(self._loss, self.contest.truth))),
             "scheme": self._once(("scheme",), lambda: self.store.put(self.contest.plan.scheme)),
@@ -208,7 +209,7 @@ class FeatureGraph:
             block = self._block(name)
             inputs = {
                 **self._inputs(name, fold, self.train),
-                **(self._labelled(fold) if block.supervised else {"truth": None, "scheme": None}),
+                **(self.labelled(fold) if block.supervised else {"truth": None, "scheme": None}),
                 "fold": self.fold_ref(fold),
                 "tables": self._tables(block),
                 "planned": self.planned(name, fold) if block.planner else None,

@@ -42,10 +42,13 @@ class Registry:
             if name not in own:
                 self._blocks[name] = ours.configure(needs=[self.ours(need) for need in ours.needs])
         for name, entry in entries.items():
-            options = dict(entry)
-            self._blocks[name] = self[options.pop("use", name)].configure(**options, name=name)
-            if name not in self._own:
-                self._own.append(name)
+            self.add(name, entry)
+
+    def add(self, name: str, entry: Mapping[str, Any]) -> None:
+        options = dict(entry)
+        self._blocks[name] = self[options.pop("use", name)].configure(**options, name=name)
+        if name not in self._own:
+            self._own.append(name)
 
     def ours(self, name: str) -> str:
         """The name under which a built-in block is found, should a block of the user's have taken its own."""

@@ -91,7 +91,9 @@ def binned_once(matrix: Matrix, recipe: object, make: Callable[[], Binned]) -> B
     if matrix.values.size > KEPT_CELLS // 5:
         return make()
     key = digest(np.ascontiguousarray(matrix.values).data.cast("B"), repr((matrix.levels, recipe)))
-    _kept[key] = _kept.pop(key, None) or (matrix.values.size, make())
+    if key not in _kept:
+        _kept[key] = matrix.values.size, make()
+    _kept.move_to_end(key)
     while len(_kept) > 12 or sum(size for size, _ in _kept.values()) > KEPT_CELLS:
         _kept.popitem(last=False)
     binned: Binned = _kept[key][1]

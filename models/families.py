@@ -16,7 +16,8 @@ class Family:
     source: str | Model
     """The class's name in the module `oofstack.models.NAME`, or the user's own model."""
     libraries: tuple[str, ...] = ()
-    boosted: bool = False
+    piloted: bool = False
+    """What the model's `staged` would say, which only loading its library could ask."""
 
     def load(self) -> Model:
         if isinstance(self.source, Model):
@@ -25,18 +26,22 @@ class Family:
         return made
 
     def staged(self, settings: Mapping[str, Any]) -> bool:
-        return self.source.staged(settings) if isinstance(self.source, Model) else self.boosted
+        return (
+            self.source.staged(settings)
+            if isinstance(self.source, Model)
+            else self.piloted and "epochs" not in settings
+        )
 
 
 BUILT_IN = {
     family.name: family
     for family in (
         Family("linear", "Linear"),
-        Family("lightgbm", "LightGBM", ("lightgbm",), boosted=True),
-        Family("xgboost", "XGBoost", ("xgboost",), boosted=True),
-        Family("mlp", "MLP", ("torch",)),
+        Family("lightgbm", "LightGBM", ("lightgbm",), piloted=True),
+        Family("xgboost", "XGBoost", ("xgboost",), piloted=True),
+        Family("mlp", "MLP", ("torch",), piloted=True),
         Family("kernel", "Kernel"),
-        Family("catboost", "CatBoost", ("catboost",), boosted=True),
+        Family("catboost", "CatBoost", ("catboost",), piloted=True),
     )
 }
 

@@ -49,7 +49,7 @@ class LightGBM(Model):
         pace = own.pop("pace", 1.0)
         most_rounds = own.pop("num_iterations", round(boosting.MOST_ROUNDS / pace))
         stage = most_rounds + (fitting.rounds or 0) if "learning_rate" in own else round(boosting.STAGE / pace)
-        params = _defaults(fitting, pace) | own | {"num_threads": fitting.threads, "metric": "None"}
+        params: dict[str, Any] = _defaults(fitting, pace) | own | {"num_threads": fitting.threads, "metric": "None"}
         objective = params["objective"] if callable(params["objective"]) else None
         if objective:
             params["objective"] = "none"
@@ -153,7 +153,8 @@ def _dataset(matrix: Matrix, params: dict[str, Any], reference: lightgbm.Dataset
 
 def _labelled(data: lightgbm.Dataset, examples: Examples, query_sizes: Array | None) -> lightgbm.Dataset:
     """Sets every field, so that nothing is left of the last fit on these bins."""
-    fields = {"label": examples.labels[:, 0], "weight": examples.weights, "init_score": examples.matrix.offset}
+    offset = None if examples.matrix.offset is None else examples.matrix.offset.ravel(order="F")
+    fields = {"label": examples.labels[:, 0], "weight": examples.weights, "init_score": offset}
     for name, values in (fields | {"group": query_sizes}).items():
         data.set_field(name, values)
     return data

@@ -57,7 +57,7 @@ def make_member(name: str, entry: Mapping[str, Any]) -> Member:
         )
     except ValidationError as error:
         first = error.errors()[0]
-        key = next(part for part in first["loc"] if part != "options")
+        key = next(str(part) for part in first["loc"] if part != "options")
         raise UserError(f"The member {name!r} has {key} = {first['input']!r}. {first['msg']}.") from None
 
 

@@ -16,20 +16,20 @@ from oofstack.models.protocol import Examples, Matrix
 class TrainingOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    rounds: int | None = Field(None, ge=1)
+    rounds: int | None = Field(default=None, ge=1)
     """A fixed number of rounds, in place of the one that a pilot settles."""
     balance: Literal["weights", "under", "over", "interpolate"] | None = None
-    balance_ratio: float = Field(1.0, gt=0, le=1)
+    balance_ratio: float = Field(default=1.0, gt=0, le=1)
     """How large every class is made, at least, as a share of the largest."""
     class_weights: dict[str, float] = {}
-    outliers: float = Field(0.0, ge=0, lt=0.5)
+    outliers: float = Field(default=0.0, ge=0, lt=0.5)
     """The share of each tail of a numeric target that counts as outlying."""
     rule: str | Callable[..., Any] | None = None
     """An expression over the raw columns and the target, or a function of them, that is true for outlying rows."""
-    outlier_weight: float = Field(0.0, ge=0)
+    outlier_weight: float = Field(default=0.0, ge=0)
     target_transform: Literal["log1p", "sqrt", "asinh"] | None = None
-    seeds: int = Field(1, ge=1)
-    bagging: float = Field(1.0, gt=0, le=1)
+    seeds: int = Field(default=1, ge=1)
+    bagging: float = Field(default=1.0, gt=0, le=1)
     """The share of the fitting rows that each seed's fit draws."""
     refit: bool = False
     """Predict new rows from one fit on all rows, not from the folds' models."""
@@ -61,7 +61,7 @@ def outlying(labels: Array, share: float) -> Array:
 
 
 def rebalance(examples: Examples, truth: Truth, options: TrainingOptions, seed: int) -> tuple[Examples, Array]:
-    """Examples of one target with their classes reweighted or resampled, and the margins that restore the true prior."""
+    """One target's examples, reweighted or resampled by class, and the margins that restore the true prior."""
     size = len(truth.classes)
 
     def totals(of: Examples) -> Array:

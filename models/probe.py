@@ -31,7 +31,7 @@ def probe(
     }
     rounds = max(rounds * 3 // max(len(truth.outputs), 3), 5)
     state = train(model, settings, assemble({"": frame}, columns, fit), truth[fit], loss, seed=seed, rounds=rounds)
-    gains = np.sum([model.importance(one["model"]) for one in state["fits"][0]], axis=0)[: frame.shape[1]]
+    gains = np.array([model.importance(one["model"]) for one in state["fits"][0]]).sum(axis=0)[: frame.shape[1]]
     importances = gains / max(gains.sum(), 1e-12)
     if not len(valid):
         return Probed(float("nan"), importances, truth[valid].dense)

@@ -69,8 +69,13 @@ class Runner:
             return self._fit(fold)
 
         def inputs() -> dict[str, Input]:
-            known = {"view": self.view(fold, self.graph.train), "task": self._task, "fold": self.graph.fold_ref(fold)}
-            return {**known, "model": self._fit(fold)["model"], "rounds": self.rounds}
+            known: dict[str, Input] = {"view": self.view(fold, self.graph.train), "task": self._task}
+            return {
+                **known,
+                "fold": self.graph.fold_ref(fold),
+                "model": self._fit(fold)["model"],
+                "rounds": self.rounds,
+            }
 
         return self._step(f"validate {fold.name}", fold, fold_steps.settle_pilot, inputs)
 
@@ -115,7 +120,7 @@ class Runner:
     @cached_property
     def predictor(self) -> fold_steps.Predictor:
         contest = self.graph.contest
-        parent = self.parent and self.parent.predictor
+        parent = self.parent.predictor if self.parent else None
         return fold_steps.Predictor(self.family, contest.metric.loss(contest.truth), parent, self.member.parent_gives)
 
     @cached_property

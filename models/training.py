@@ -84,7 +84,7 @@ def infer(model: Model, state: State, matrix: Matrix, truth: Truth, loss: Loss, 
         np.hstack([model.predict(one["model"], bare, threads).reshape(len(matrix), -1) + one["shift"] for one in draw])
         for draw in state["fits"]
     ]
-    margins = np.mean(per_draw, axis=0, dtype=np.float64)
+    margins = np.asarray(np.mean(per_draw, axis=0, dtype=np.float64))
     if matrix.offset is not None:
         margins += _to_margins(state, truth, loss, matrix.offset)
     if not np.isfinite(margins).all():

@@ -75,7 +75,7 @@ class XGBoost(Model):
 
         def step(round_: int) -> None:
             if round_ and round_ % stage == 0:
-                booster.set_param("learning_rate", boosting.rate_at(round_, params["learning_rate"], stage))
+                booster.set_param({"learning_rate": boosting.rate_at(round_, params["learning_rate"], stage)})
             booster.update(data, round_, objective and (lambda margins, _: objective(examples.labels[:, 0], margins)))
 
         # Only a native regression objective, such as Poisson's, needs its own link undone.

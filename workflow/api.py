@@ -78,14 +78,8 @@ class Competition:
         **settings: Any,
     ) -> Result:
         """Train all members, or add one: of a family, or from the snapshot `source`."""
-        result = self._show(
-            "train", "train.train", model, name=name, blocks=_names(blocks), settings=settings, source=source
-        )
-        if entry := result.pop("entry", None):
-            self._request = replace(
-                self._request, members={**self._request.members, result["members"][0]["name"]: entry}
-            )
-        return result
+        options = {"name": name, "blocks": _names(blocks), "settings": settings, "source": source}
+        return self._adding("train", "train.train", model, **options)
 
     def diagnose(self, order: str = "target") -> Result:
         return self._show("diagnose", "ensembles.diagnose", order)
@@ -144,11 +138,12 @@ class Competition:
         space: Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None = None,
         grid: Mapping[str, Sequence[Any]] | None = None,
         keep: int = 2,
+        budget: float | None = None,
         **settings: Any,
     ) -> Result:
         """`space` is a function of an Optuna trial, or ranges such as `{"num_leaves": "8:200:log"}`."""
         options = {"trials": trials, "name": name, "blocks": _names(blocks), "keep": keep, "settings": settings}
-        return self._show("tune", "tune.tune", model, space=space, grid=grid, **options)
+        return self._adding("tune", "tune.tune", model, space=space, grid=grid, budget=budget, **options)
 
     def select(
         self, method: str = "shuffled", *, keep: int | None = None, blocks: Names = None, name: str | None = None
@@ -197,6 +192,12 @@ class Competition:
     def _show(self, command: str, stage: str, /, *args: Any, **options: Any) -> Result:
         return Result(command, launch(stage, self._fresh(), *args, **options))
 
+    def _adding(self, command: str, stage: str, /, *args: Any, **options: Any) -> Result:
+        """A member whose settings hold Python objects cannot go into competition.toml, so it is remembered here."""
+        result = self._show(command, stage, *args, **options)
+        self._request = replace(self._request, members={**self._request.members, **result.pop("unrecorded", {})})
+        return result
+
 
 def _take_frames(data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """Move the DataFrames out of the arguments."""
@@ -232,7 +233,7 @@ def _plain(key: str, value: Any) -> Any:
 def _names(names: Names) -> list[str] | None:
     if names is None:
         return None
-    return [getattr(name, "name", name) for name in (names if isinstance(names, list | tuple) else [names])]
+    return [str(getattr(name, "name", name)) for name in (names if isinstance(names, list | tuple) else [names])]
 
 
 def _source(value: Any) -> Any:

@@ -115,7 +115,7 @@ class _Scheduler:
         for name, entry in self.picks.items():
             weight[entry["model"]] += self.weights.get(name, 0.0)
             spent[entry["model"]] += self._cost(entry)
-        wishes = []
+        wishes: list[tuple[str, Entry]] = []
         for family in self.families:
             names = (f"{family}-{number}" for number in count(2))
             taken = {*self.picks, *self.roster.own()}

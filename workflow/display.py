@@ -1,7 +1,6 @@
 """Results as tables and lines, for a terminal or a notebook."""
 
 import html
-import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -185,6 +184,8 @@ class Result(dict[str, Any]):
         return "\n".join(printable(part) if isinstance(part, str) else _aligned(part) for part in self._sections())
 
     def _repr_html_(self) -> str:
+        from oofstack.report.notebook import figures
+
         def row(tag: str, cells: Sequence[str]) -> str:
             return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
@@ -192,7 +193,7 @@ class Result(dict[str, Any]):
             return f"<table>{row('th', part.columns)}{''.join(row('td', cells) for cells in part.cells())}</table>"
 
         parts = [f"<p>{html.escape(part)}</p>" if isinstance(part, str) else table(part) for part in self._sections()]
-        return "".join(parts) + importlib.import_module("oofstack.report.notebook").figures(self.command, self)
+        return "".join(parts) + figures(self.command, self)
 
 
 def _aligned(table: Table) -> str:

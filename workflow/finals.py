@@ -7,15 +7,16 @@ from typing import Any
 import pandas as pd
 
 from oofstack.competition.arrays import Array
-from oofstack.competition.errors import UserError, listing, unknown
+from oofstack.competition.errors import unknown
 from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.folds import FoldPlan
 from oofstack.competition.metrics import Metric
-from oofstack.competition.predictions import Predictions, average_folds
+from oofstack.competition.predictions import Predictions
 from oofstack.competition.steps import Input, Step
 from oofstack.competition.store import Ref
 from oofstack.competition.truth import Truth
 from oofstack.ensembles.options import EnsembleOptions, make_options
+from oofstack.ensembles.plausibility import implausible
 from oofstack.ensembles.procedure import Outcome, build_ensemble
 from oofstack.ensembles.rules import Postprocess
 from oofstack.features.graph import RowSet
@@ -23,7 +24,7 @@ from oofstack.models.families import Family, find_family
 from oofstack.models.matrix import assemble, describe_columns
 from oofstack.models.member import check_name
 from oofstack.project import Project
-from oofstack.saved import has_stored_test, predict_members, why_unusable
+from oofstack.saved import member_outputs
 from oofstack.snapshots import IMPORTED, Snapshot, now
 
 LATEST = "submitted"
@@ -61,21 +62,42 @@ def candidates(
     joining, kept_out = dict(trained), {}
     for name, snapshot in project.snapshots.latest().items():
         if snapshot.family == IMPORTED and name not in trained:
-            doubt = snapshot.doubt if snapshot.rows_key == project.contest.rows_key else "made for other rows or labels"
-            if doubt:
-                kept_out[name] = snapshot, doubt
+            if reason := doubt(project, snapshot, trained):
+                kept_out[name] = snapshot, reason
             else:
                 joining[name] = snapshot
     joining |= {name: project.snapshots.find(name) for name in named if name not in joining}
     return joining, {name: left for name, left in kept_out.items() if name not in joining}
 
 
+def doubt(project: Project, imported: Snapshot, ours: Mapping[str, Snapshot]) -> str | None:
+    """Why an import stays out of ensembles that do not name it."""
+    contest, snapshots = project.contest, project.snapshots
+    if imported.rows_key != contest.rows_key:
+        return "made for other rows or labels"
+    if imported.recipe["trust"]:
+        return None
+
+    def stored(one: Snapshot) -> dict[str, Input]:
+        snapshots.check_sound(one)
+        return {"oof": one.oof, "test": one.test if one.test_rows == contest.test else None}
+
+    inputs: dict[str, Input] = {
+        "theirs": stored(imported),
+        "ours": {name: stored(one) for name, one in ours.items() if one.rows_key == contest.rows_key},
+        "truth": project.graph.truth,
+        "plan": project.plan_ref,
+    }
+    step = Step("ensemble", imported.name, "plausibility", _judge_import, inputs, {"metric": contest.metric})
+    project.coordinator.run_here(step)
+    reason: str | None = project.coordinator.get(step["reason"])
+    return reason and f"{reason.rstrip('.')}. To insist, import it with --trust"
+
+
 def fit_final(project: Project, name: str, snapshots: Mapping[str, Snapshot], options: Mapping[str, Any]) -> Final:
     contest, graph, asked = project.contest, project.graph, make_options(options)
     for snapshot in snapshots.values():
-        project.snapshots.check_sound(snapshot)
-        if snapshot.rows_key != contest.rows_key:
-            raise UserError(f"{snapshot.id} was made for other rows or labels. Use `train --from {snapshot.id}`.")
+        project.snapshots.check_sound(snapshot, contest)
     known = [*project.roster.members(), *project.snapshots.latest(), *snapshots]
     for left_out in asked.exclude:
         if left_out not in known:
@@ -84,7 +106,7 @@ def fit_final(project: Project, name: str, snapshots: Mapping[str, Snapshot], op
     inputs: dict[str, Input] = {
         "members": {title: snapshot.oof for title, snapshot in snapshots.items()},
         "truth": graph.truth,
-        "plan": project.store.put(contest.plan),
+        "plan": project.plan_ref,
         "rows": project.coordinator.ref(graph.rows(graph.train)) if asked.passthrough else None,
     }
     stacker = _stacker(project, asked)
@@ -119,25 +141,20 @@ def reopen_final(project: Project, record: Mapping[str, Any], without: Sequence[
 
 def final_answers(project: Project, final: Final, rows: RowSet, count: int) -> Array:
     """The one path to answers, for the test rows and for new ones."""
-    contest, ensemble = project.contest, final.outcome.ensemble
-    needed = {name: final.snapshots[name] for name in ensemble.members}
-    stored = {
-        name: one.test for name, one in needed.items() if rows.ref == contest.test and has_stored_test(project, one)
-    }
-    fresh = {name: snapshot for name, snapshot in needed.items() if name not in stored}
-    if reasons := {name: why for name, snapshot in fresh.items() if (why := why_unusable(project, snapshot))}:
-        rest = len(reasons) < len(final.snapshots)
-        offer = f", or leave it out with `oofstack predict --without {','.join(reasons)}`" if rest else ""
-        raise UserError(
-            f"{listing(f'{name} cannot predict these rows: {why}' for name, why in reasons.items())}. "
-            f"Bring the members up to date with `oofstack run`{offer}."
-        )
-    per_fold = {name: project.store.get(ref) for name, ref in stored.items() if ref}
-    per_fold |= dict(zip(fresh, predict_members(project, list(fresh.values()), rows, count), strict=True))
-    values = {name: average_folds(contest.metric.loss(contest.truth), per_fold[name]) for name in needed}
+    ensemble = final.outcome.ensemble
+    values = member_outputs(project, {name: final.snapshots[name] for name in ensemble.members}, rows, count)
     columns = project.store.get(final.state)["columns"]
     passthrough = columns and assemble({"rows": project.coordinator.get(project.graph.rows(rows))}, columns)
     return ensemble.answers(values, passthrough or None)
+
+
+def _judge_import(
+    theirs: Mapping[str, Any], ours: Mapping[str, Mapping[str, Any]], truth: Truth, plan: FoldPlan, metric: Metric
+) -> dict[str, str | None]:
+    def whole(stored: Mapping[str, Any]) -> Predictions:
+        return replace(Predictions.resized(stored["oof"], plan.rows), test=stored["test"])
+
+    return {"reason": implausible(whole(theirs), {name: whole(one) for name, one in ours.items()}, truth, plan, metric)}
 
 
 def _fit_ensemble(

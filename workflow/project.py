@@ -17,7 +17,7 @@ from oofstack.competition.executor import LocalExecutor
 from oofstack.competition.settings import make_settings
 from oofstack.competition.settings_file import read_settings, write_settings
 from oofstack.competition.steps import Step
-from oofstack.competition.store import Store
+from oofstack.competition.store import Ref, Store
 from oofstack.competition.usercode import describe_failure, forget_modules, user_modules
 from oofstack.features.block import Block
 from oofstack.features.graph import FeatureGraph
@@ -56,6 +56,10 @@ class Project:
         registry = Registry(self.own["block"], self.contest.settings.blocks)
         prepare = self.own["prepare"].get("prepare")
         return FeatureGraph(self.contest, self.store, registry, probe, prepare, self.workspace.folder)
+
+    @cached_property
+    def plan_ref(self) -> Ref:
+        return self.store.put(self.contest.plan)
 
     @cached_property
     def roster(self) -> Roster:
@@ -107,8 +111,7 @@ def open_project(request: Request) -> Iterator[Project]:
     with workspace.locked(tell), extensions.scope() as own, contextlib.ExitStack() as closing:
         closing.callback(request.progress.close)
         workspace.check_results()
-        clock = workspace.private / "format.json"
-        clock.touch()
+        opened = (workspace.private / "format.json").stat().st_ctime_ns  # taking the lock has just written it
         before = path.read_bytes() if path.exists() else None
         chosen = {**read_settings(path), **request.chosen} if before is not None else request.chosen
         settings = make_settings(chosen | ({"data": None} if request.frames else {}))
@@ -121,7 +124,7 @@ def open_project(request: Request) -> Iterator[Project]:
         contest = open_contest(
             settings, store, workspace=workspace.folder, frames=request.frames, metrics=own["metric"]
         )
-        project = Project(request, store, contest, own, module, clock.stat().st_ctime_ns, b"", from_files)
+        project = Project(request, store, contest, own, module, opened, b"", from_files)
         project.roster.check()  # a mistaken flag must not be recorded
         write_settings(path, contest, request.chosen)
         project.settings_text = path.read_bytes()

@@ -44,7 +44,7 @@ class Roster:
         record: dict[str, Any] = self.workspace.read("budget", {})
         return record if record.get("terms") == terms else {"terms": terms, "budget": 0, "picks": {}}
 
-    def planned(self) -> dict[str, Entry]:
+    def planned(self) -> Mapping[str, Entry]:
         """The default plan, or under a budget the members that it has picked."""
         settings = self.graph.contest.settings
         return dict(self.budget_record["picks"]) if settings.budget else default_plan(self.shape, settings.models)
@@ -62,7 +62,7 @@ class Roster:
         return {name: self.member(name, entry) for name, entry in entries.items()}
 
     def member(self, name: str, entry: Entry) -> Member:
-        return make_member(name, {key: self._resolved(value) for key, value in entry.items()})
+        return make_member(name, {key: self.resolved(value) for key, value in entry.items()})
 
     def check(self) -> None:
         for name in self.graph.contest.settings.models:
@@ -110,8 +110,8 @@ class Roster:
         self._runners[member.name] = member, kind(spelt, find_family(member.model, self.families), self.graph, parent)
         return self._runners[member.name][1]
 
-    def _resolved(self, value: Any) -> Any:
-        """ "blocks.NAME" stands for a function in `blocks.py`, such as an objective or an outlier rule."""
+    def resolved(self, value: Any) -> Any:
+        """The text "blocks.NAME" stands for a function in `blocks.py`, such as an objective or an outlier rule."""
         if not isinstance(value, str) or not value.startswith("blocks.") or not value[7:].isidentifier():
             return value
         defined = vars(self.module) if self.module else {}

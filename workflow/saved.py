@@ -1,6 +1,6 @@
 """A snapshot's fitted blocks and models, and the one path by which they predict rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
 from oofstack.competition.fingerprint import fingerprint
+from oofstack.competition.predictions import average_folds
 from oofstack.competition.steps import leaves
 from oofstack.competition.store import Ref
 from oofstack.features.graph import FeatureGraph, RowSet
@@ -45,10 +46,24 @@ def fitted_refs(snapshot: Snapshot) -> list[Ref]:
     return [Ref(str(ref)) for tree in trees for ref in leaves(tree)]
 
 
-def has_stored_test(project: Project, snapshot: Snapshot) -> bool:
-    return (
-        snapshot.test is not None and snapshot.test_rows == project.contest.test and project.store.holds(snapshot.test)
-    )
+def member_outputs(project: Project, snapshots: Mapping[str, Snapshot], rows: RowSet, count: int) -> dict[str, Array]:
+    """(row, output) for each snapshot: what it has stored, if these are its test rows, or else what it predicts."""
+    contest, store = project.contest, project.store
+    per_fold = {
+        name: store.get(snapshot.test)
+        for name, snapshot in snapshots.items()
+        if snapshot.test and snapshot.test_rows == rows.ref and store.holds(snapshot.test)
+    }
+    fresh = {name: snapshot for name, snapshot in snapshots.items() if name not in per_fold}
+    if reasons := {name: why for name, snapshot in fresh.items() if (why := why_unusable(project, snapshot))}:
+        remedies = ["run `oofstack run` to bring it up to date"] * any(
+            fresh[name].family != IMPORTED for name in reasons
+        )
+        remedies.append(f"predict with the blend of the others: --without {','.join(reasons)}")
+        faults = "; ".join(f"{name!r} cannot predict these rows, since {why}" for name, why in reasons.items())
+        raise UserError(f"The member {faults}. You can {', or '.join(remedies)}")
+    per_fold |= dict(zip(fresh, predict_members(project, list(fresh.values()), rows, count), strict=True))
+    return {name: average_folds(contest.metric.loss(contest.truth), per_fold[name]) for name in snapshots}
 
 
 def why_unusable(project: Project, snapshot: Snapshot) -> str | None:
@@ -69,7 +84,7 @@ def why_unusable(project: Project, snapshot: Snapshot) -> str | None:
 def predict_members(project: Project, snapshots: Sequence[Snapshot], rows: RowSet, count: int) -> list[Array]:
     """(fold, row, output) for each snapshot. Blocks that need the whole table run once, and the rest runs in chunks."""
     chunks = [rows]
-    if count > CHUNK_ROWS:
+    if snapshots and count > CHUNK_ROWS:
         frame = project.store.get(rows.ref)
         spans = [(start, min(start + CHUNK_ROWS, count)) for start in range(0, count, CHUNK_ROWS)]
         chunks = [RowSet(rows.name, project.store.put(frame.iloc[slice(*span)]), rows, span) for span in spans]

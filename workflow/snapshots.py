@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from oofstack.competition.contest import Contest
 from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.predictions import Predictions
 from oofstack.competition.store import Ref, Store
@@ -39,8 +40,6 @@ class Snapshot:
     rounds: int | None = None
     fitted: dict[str, Any] = field(default_factory=dict)
     """What predicting other rows takes: see `saved.py`."""
-    doubt: str | None = None
-    """Why it stays out of ensembles unless it is named."""
     number: int = 0
     date: str = ""
 
@@ -77,7 +76,7 @@ class Snapshots:
             raise unknown("member, snapshot or ensemble", name, known)
 
     def keep(self, snapshot: Snapshot) -> Snapshot:
-        """A snapshot with the recipe and predictions of its member's latest one is that one. Others get a new number."""
+        """One with the recipe and predictions of its member's latest is that one. Any other gets a new number."""
         snapshot = replace(snapshot, recipe=json.loads(json.dumps(snapshot.recipe, default=_function_name)))
         last = self.latest().get(snapshot.name)
         same_test = last and (snapshot.test is None or last.test in (None, snapshot.test))
@@ -90,12 +89,15 @@ class Snapshots:
         self._by_id[snapshot.id] = snapshot
         return snapshot
 
-    def predictions(self, snapshot: Snapshot) -> Predictions:
-        self.check_sound(snapshot)
+    def predictions(self, snapshot: Snapshot, contest: Contest | None = None) -> Predictions:
+        """With `contest`, for its rows: which must be the snapshot's, but for any extra ones."""
+        self.check_sound(snapshot, contest)
         found: Predictions = self._store.get(snapshot.oof)
-        return found
+        return found if contest is None else found.resized(contest.plan.rows)
 
-    def check_sound(self, snapshot: Snapshot) -> None:
+    def check_sound(self, snapshot: Snapshot, contest: Contest | None = None) -> None:
+        if contest is not None and snapshot.rows_key != contest.rows_key:
+            raise UserError(f"{snapshot.id} was made for other rows or labels. Use `train --from {snapshot.id}`.")
         if not self._store.holds(snapshot.oof):
             raise UserError(f"The stored predictions of {snapshot.id} are damaged. Train or import it again.")
 

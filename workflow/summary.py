@@ -34,9 +34,7 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
     verdicts = {verdict.name: (verdict.kept, verdict.reason) for verdict in outcome.verdicts}
     verdicts |= {name: (False, reason) for name, (_, reason) in kept_out.items()}
     snapshots = final.snapshots | {name: snapshot for name, (snapshot, _) in kept_out.items()}
-    predictions = {
-        name: project.snapshots.predictions(one).resized(contest.plan.rows) for name, one in final.snapshots.items()
-    }
+    predictions = {name: project.snapshots.predictions(one, contest) for name, one in final.snapshots.items()}
     scored = {name: one for name, one in predictions.items() if one.oof is not None}
 
     def member(name: str, snapshot: Snapshot) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A workspace's folder: where it is, its format, its lock, and which of its files are ours to replace."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from oofstack.competition.atomic import PARTIAL, write_atomically
+from oofstack.competition.atomic import PARTIAL, read_record, write_atomically, write_record
 from oofstack.competition.errors import UserError
 from oofstack.competition.hashing import digest
 
@@ -45,10 +46,12 @@ class Workspace:
         return self.folder / ".oofstack"
 
     def check_format(self) -> None:
-        found = self.read("format", {"format": FORMAT})["format"]
+        path = self.private / "format.json"
+        stated = re.search(rb"\d+", path.read_bytes()) if path.exists() else None
+        found = int(stated[0]) if stated else FORMAT
         if found > FORMAT:
             raise UserError(
-                f"The workspace {self.folder} has format {found}, and this oofstack reads up to {FORMAT}. Upgrade oofstack."
+                f"The workspace {self.folder} has the newer format {found}, and this is {FORMAT}. Upgrade oofstack."
             )
 
     @contextmanager
@@ -65,7 +68,7 @@ class Workspace:
             tell(f"Waiting for another oofstack command in {self.folder}")
             lock.acquire()
         try:
-            self.write("format", {"format": FORMAT})
+            write_atomically(self.private / "format.json", json.dumps({"format": FORMAT}))
             if not (self.private / ".gitignore").exists():
                 write_atomically(self.private / ".gitignore", "*\n")
             for folder in (self.folder, self.folder / "submissions", self.private, *self.private.glob("*/")):
@@ -77,23 +80,14 @@ class Workspace:
 
     def read(self, name: str, default: Any = None) -> Any:
         """One of our own JSON records."""
-        path = self.private / f"{name}.json"
-        try:
-            return json.loads(path.read_bytes())
-        except FileNotFoundError:
-            return default
-        except ValueError:
-            path.replace(path.with_suffix(".damaged"))  # the next run writes it anew
-            return default
+        record = read_record(self.private / f"{name}.json")
+        return default if record is None else record
 
     def read_all(self, folder: str) -> list[Any]:
-        records = (self.read(f"{folder}/{path.stem}") for path in sorted((self.private / folder).glob("*.json")))
-        return [record for record in records if record is not None]
+        return list(filter(None, map(read_record, sorted((self.private / folder).glob("*.json")))))
 
     def write(self, name: str, record: object) -> None:
-        path, text = self.private / f"{name}.json", json.dumps(record, indent=1).encode()
-        if not path.exists() or path.read_bytes() != text:
-            write_atomically(path, text)
+        write_record(self.private / f"{name}.json", record)
 
     def check_results(self) -> None:
         """Refuse, before any work, a folder where a file of the user's has the name of one of our results."""

@@ -69,8 +69,7 @@ def train(
     if model and is_data(model):
         request, model = replace(request, data=Path(model).resolve()), None
     options = {"name": name, "blocks": names(blocks) or None, "settings": assignments(changes), "source": source}
-    result = launch("train.train", request, model, **options)
-    return {key: value for key, value in result.items() if key != "entry"}
+    return launch("train.train", request, model, **options)
 
 
 @command
@@ -182,6 +181,7 @@ def tune(
     ] = None,
     grid: Annotated[list[str] | None, Option(help="NAME=A,B,C. Every combination is tried.")] = None,
     keep: Annotated[int, Option(min=1, help="How many members to add: the best, then the most different.")] = 2,
+    budget: Annotated[float | None, Option(help="Start no trial after this many seconds.")] = None,
     changes: Changes = None,
 ) -> Any:
     """Tune a model, and add its best and most different trials as members."""
@@ -193,7 +193,9 @@ def tune(
         "keep": keep,
         "settings": assignments(changes),
     }
-    return launch("tune.tune", request, model, space=own or None, grid=assignments(grid) or None, **options)
+    return launch(
+        "tune.tune", request, model, space=own or None, grid=assignments(grid) or None, budget=budget, **options
+    )
 
 
 @command

@@ -93,7 +93,7 @@ def names(values: Iterable[str] | None) -> list[str]:
 
 
 def assignments(values: Iterable[str] | None) -> dict[str, Any]:
-    """`NAME=VALUE` pairs. A value is a number, true, false, a list or a table if it reads as one, and text otherwise."""
+    """`NAME=VALUE` pairs. A value is text, unless it reads as a number, true, false, a list or a table."""
     pairs = {}
     for value in values or ():
         name, equals, text = value.partition("=")

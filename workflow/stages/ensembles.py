@@ -28,9 +28,7 @@ def diagnose(request: Request, order: str = "target") -> dict[str, Any]:
 
 def diagnosis(project: Project, final: Final, order: str | Array = "target") -> dict[str, Any]:
     contest = project.contest
-    members = {
-        name: project.snapshots.predictions(one).resized(contest.plan.rows) for name, one in final.snapshots.items()
-    }
+    members = {name: project.snapshots.predictions(one, contest) for name, one in final.snapshots.items()}
     scored = {name: member for name, member in members.items() if member.oof is not None}
     return dict(
         jsonable(diversity.diagnose(scored, contest.truth, contest.plan, contest.metric, order=order).to_json())

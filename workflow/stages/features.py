@@ -9,7 +9,6 @@ import pandas as pd
 from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.folds import Fold
 from oofstack.competition.settings_file import set_entry
-from oofstack.competition.steps import Part
 from oofstack.features.builtin.found import Feature, feature_name
 from oofstack.features.frames import join
 from oofstack.features.graph import RowSet
@@ -32,7 +31,7 @@ def features(request: Request, blocks: Sequence[str] | None = None, pin: Sequenc
     with open_project(request) as project:
         names, graph, folds = _names(project, blocks), project.graph, project.contest.plan.folds
         sources = {name: [graph.values(name, fold, graph.train) for fold in folds] for name in names}
-        project.coordinator.run(one.step for values in sources.values() for one in values if isinstance(one, Part))
+        project.coordinator.finish(one for values in sources.values() for one in values)
         rows = [
             {
                 "name": name,
@@ -54,7 +53,7 @@ def found_features(project: Project) -> dict[Feature, int]:
     """What the search kept, and in how many folds: those most agreed on first."""
     search = project.graph.registry.ours("search")
     choices = [project.graph.planned(search, fold) for fold in project.contest.plan.folds]
-    project.coordinator.run(choice.step for choice in choices if isinstance(choice, Part))
+    project.coordinator.finish(choices)
     counts = Counter(tuple(feature) for choice in choices for feature in project.coordinator.get(choice)["features"])
     return dict(counts.most_common())
 
@@ -73,15 +72,24 @@ def find_fold(project: Project, number: int | None) -> Fold:
 
 
 def fold_frames(project: Project, blocks: Sequence[str] | None, fold: Fold) -> FoldFrames:
-    contest, graph, names = project.contest, project.graph, _names(project, blocks)
+    graph, names = project.graph, _names(project, blocks)
 
-    def frame(rows: RowSet, ids: Any) -> pd.DataFrame:
+    def frame(rows: RowSet) -> pd.DataFrame:
         joined = join({name: project.coordinator.get(graph.values(name, fold, rows)) for name in names})
-        return joined.set_axis(pd.Index(ids, name=contest.settings.id or "id"))
+        return joined.set_axis(id_index(project, rows))
 
-    train = frame(graph.train, contest.train_ids)
-    test = graph.test and frame(graph.test, contest.test_ids).copy()
+    train = frame(graph.train)
+    test = frame(graph.test).copy() if graph.test else None
     return FoldFrames(train.take(fold.fit), train.take(fold.valid), test)
+
+
+def id_index(project: Project, rows: RowSet) -> pd.Index:
+    """The rows' ids, typed as pandas would read them, so that they join with the user's own frames."""
+    contest = project.contest
+    ids = contest.train_ids if rows == project.graph.train else contest.test_ids
+    index = pd.Index(ids, name=contest.settings.id or "id")
+    whole = index.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
+    return index.astype("int64") if whole else index
 
 
 def _names(project: Project, blocks: Sequence[str] | None) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """`train`: every member's out-of-fold predictions, or those of one more member."""
 
+import json
 from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
@@ -55,7 +56,7 @@ def train(
     settings: Mapping[str, Any] = {},
     source: str | None = None,
 ) -> dict[str, Any]:
-    """`model` is a family, or a member to vary. `source` is a snapshot, whose recipe runs on today's blocks and folds."""
+    """`model` is a family, or a member to vary. `source` is a snapshot, whose recipe is run again."""
     changes = {**({} if blocks is None else {"blocks": list(blocks)}), **settings}
     with open_project(request) as project:
         if model is None and source is None:
@@ -63,23 +64,42 @@ def train(
                 raise UserError("Name the model to train, as in `oofstack train lightgbm --name deep`.")
             trainer = train_all(project)
             return _result(project, trainer.results()) | {"failed": trainer.failed}
-        member = _member(project, model, name, changes, source)
-        snapshots = Trainer(project).train([member])
-        kept = add_member(project, member, snapshots[member.name])
-        return _result(project, snapshots) | {"entry": None if kept else member.entry()}
+        return add_members(project, [_member(project, model, name, changes, source)])
 
 
-def add_member(project: Project, member: Member, snapshot: Snapshot) -> bool:
-    """Record a member in competition.toml, so that later runs keep it up to date. False if TOML cannot spell it."""
-    if project.roster.members().get(member.name) == member:
-        return True
+def add_members(project: Project, members: Sequence[Member]) -> dict[str, Any]:
+    """Train members, and record them in competition.toml so that later runs keep them up to date.
+
+    The result lists, under "unrecorded", any whose settings TOML cannot spell.
+    """
+    for member in members:
+        taken = project.snapshots.latest().get(member.name)
+        if taken is not None and taken.family == IMPORTED:
+            raise UserError(f"{member.name!r} is the name of imported predictions. Choose another with --name.")
+    trainer, current, unrecorded = Trainer(project), project.roster.members(), {}
+    snapshots = trainer.train(members)
+    for member in members:
+        if member.name not in snapshots or current.get(member.name) == member:
+            continue
+        if _spells(project, snapshots[member.name].recipe, member):
+            set_entry(project.workspace.folder / SETTINGS, "members", member.name, snapshots[member.name].recipe)
+        else:
+            unrecorded[member.name] = member.entry()
+    return _result(project, snapshots) | {"failed": trainer.failed} | ({"unrecorded": unrecorded} if unrecorded else {})
+
+
+def _spells(project: Project, recipe: Mapping[str, Any], member: Member) -> bool:
+    """Whether the recipe, with functions by name and lists for tuples, gives the member back."""
+
+    def comparable(entry: Mapping[str, Any]) -> str:
+        return json.dumps(entry, sort_keys=True, default=id)
+
     try:
-        if project.roster.member(member.name, snapshot.recipe) != member:
-            return False
+        return None not in recipe.values() and comparable(
+            project.roster.member(member.name, recipe).entry()
+        ) == comparable(member.entry())
     except UserError:
         return False
-    set_entry(project.workspace.folder / SETTINGS, "members", member.name, snapshot.recipe)
-    return True
 
 
 def free_name(project: Project, stem: str) -> str:
@@ -112,11 +132,7 @@ def _member(
     if name is None and current.get(member.name, member) != member:
         twins = (other for other, known in current.items() if known.entry() == member.entry())
         name = next(twins, None) or free_name(project, f"{base.name}-own")
-    member = member.model_copy(update={"name": name or member.name})
-    taken = project.snapshots.latest().get(member.name)
-    if taken is not None and taken.family == IMPORTED:
-        raise UserError(f"{member.name!r} is the name of imported predictions. Choose another with --name.")
-    return member
+    return member.model_copy(update={"name": name or member.name})
 
 
 def _result(project: Project, snapshots: Mapping[str, Snapshot]) -> dict[str, Any]:

@@ -3,6 +3,8 @@ OOFSTACK ?= oofstack
 STAGES = run init features train diagnose blend stack submission report ablate select leaderboard status export clean
 
 # Values reach the command through the environment, so that any path is safe in them.
+override DATA := $(value DATA)
+override WORKSPACE := $(value WORKSPACE)
 export DATA WORKSPACE METRIC TARGET BUDGET JOBS
 option = $(if $(value $(1)),--$(2) "$$$(1)")
 
