@@ -7,7 +7,7 @@ BEFORE_STAGES = install
 SOURCES := $(sort $(shell find competition features models ensembles workflow -type f -not -path '*/__pycache__/*'))
 LINKED := .venv/linked-$(firstword $(shell echo $(CURDIR) $(SOURCES) | cksum))
 
-.PHONY: install demo test test-slow check
+.PHONY: install demo test test-slow check bench
 install: $(LINKED)
 
 .venv/dependencies: pyproject.toml constraints.txt
@@ -34,5 +34,13 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.peers/installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	touch $@
+
+bench: install .peers/installed
+	$(BIN)/python benchmarks/compare.py $(ARGS) $(if $(TASKS),--tasks "$(TASKS)")
 
 include workflow/templates/stages.mk

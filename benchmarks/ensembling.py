@@ -38,7 +38,7 @@ from oofstack.ensembles.quadratic import Objective
 from oofstack.ensembles.space import Space
 from oofstack.ensembles.weights import fit_weights, greedy_weights
 
-PEER = Path(__file__).parent / "peers" / "ensemble_selection.py"
+PEER = Path(__file__).parent / "peer_selection.py"
 METRICS = ("rmse", "logloss", "auc")
 FAMILIES = 8
 

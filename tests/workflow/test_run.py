@@ -17,6 +17,11 @@ from oofstack.competition.settings import TABLES, Settings
 from oofstack.demo import make_loans
 
 QUICK = ("--metric", "auc", "--models", "linear,lightgbm", "--folds", "3")
+WATCHED = """
+import atexit, sys
+atexit.register(lambda: print("loaded:", *sorted({"numpy", "pandas"} & set(sys.modules)), file=sys.stderr))
+import oofstack.__main__
+"""
 NOTHING = {"blocks": [], "models": []}
 
 
@@ -51,19 +56,17 @@ def test_all_four_families_give_a_submission_in_the_samples_shape(finished, demo
 def test_a_second_run_loads_neither_pandas_nor_the_users_code(oofstack, workspace):
     (workspace / "blocks.py").write_text("print('blocks.py ran')\n")
     assert oofstack("run", "--workspace", workspace)["computed"] == NOTHING
-    script = "import sys, atexit; atexit.register(lambda: print('pandas' in sys.modules, file=sys.stderr)); import oofstack.__main__"
     again = subprocess.run(
-        [sys.executable, "-c", script, "run", "--json"], cwd=workspace, capture_output=True, text=True
+        [sys.executable, "-c", WATCHED, "run", "--json"], cwd=workspace, capture_output=True, text=True
     )
-    assert again.stderr == "False\n"
+    assert again.stderr == "loaded:\n"
     assert json.loads(again.stdout)["computed"] == NOTHING
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, atexit; atexit.register(lambda: print({'numpy', 'pandas'} & set(sys.modules))); import oofstack.__main__"
-    shown = subprocess.run([sys.executable, "-c", script, "run", "--help"], capture_output=True, text=True).stdout
-    assert "--metric" in shown
-    assert shown.endswith("set()\n")
+    shown = subprocess.run([sys.executable, "-c", WATCHED, "run", "--help"], capture_output=True, text=True)
+    assert "--metric" in shown.stdout
+    assert shown.stderr == "loaded:\n"
 
 
 def test_one_job_and_two_write_the_same_bytes(oofstack, finished, demo_data, tmp_path):

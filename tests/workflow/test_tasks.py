@@ -202,7 +202,8 @@ def moved(tmp_path_factory):
     comp = competition(root, loans, target="default", metric="auc", models=None)
     comp.workspace.mkdir()
     (comp.workspace / "blocks.py").write_text(
-        "from oofstack import block\n@block(scope='table')\ndef ranked(rows):\n    return {'rank': rows['debt'].rank()}\n"
+        "from oofstack import block\n"
+        "@block(scope='table')\ndef ranked(rows):\n    return {'rank': rows['debt'].rank()}\n"
     )
     comp.blend(method="mean")
     comp.submission("blend")

@@ -1,6 +1,6 @@
 """AutoGluon's greedy `EnsembleSelection` on stored predictions. Runs in the peers' environment.
 
-    python ensemble_selection.py FOLDER METRIC STEPS
+    python peer_selection.py FOLDER METRIC STEPS
 
 Reads members.npy (member, row) and labels.npy. Prints its seconds and weights as JSON.
 """
