@@ -1,6 +1,6 @@
 """What ablations cost, on generated tables, each figure beside its bound.
 
-    python benchmarks/ablation.py [--cases edit eight quick] [--rows 40000] [--quick-rows 300000] [--quick-columns 500]
+    python benchmarks/ablation.py [--cases edit eight quick] [--rows 20000] [--quick-rows 300000] [--quick-columns 500]
 
 Every figure is the wall time of a fresh `oofstack` process. Start-up is that of an ablation with nothing to compute.
 One cross-validation is `oofstack train` of a member with the probe's settings, less that command's own time with
@@ -53,43 +53,46 @@ def timed(folder: Path, *arguments: str) -> tuple[float, Any]:
     return time.perf_counter() - started, json.loads(ended.stdout)
 
 
-def cross_validation(folder: Path) -> float:
-    """The median over three seeds, none of them the ablation's own, so that it reuses nothing."""
+def cross_validation(folder: Path, seed: int) -> float:
+    """`seed` is not the ablation's own, so that neither reuses the other's fits."""
     with open_project(Request(folder=folder / "work")) as project:
-        entry = probe_member(project, quick=False).entry()
-    family, seconds = entry.pop("model"), []
-    for seed in (1, 2, 3):
-        changes = [f"--set={key}={value}" for key, value in (entry | {"seed": seed}).items()]
-        fresh, stored = (timed(folder, "train", family, "--name", f"seed-{seed}", *changes)[0] for _ in range(2))
-        seconds.append(fresh - stored)
-    return float(np.median(seconds))
+        entry = probe_member(project, quick=False).entry() | {"seed": seed}
+    command = ["train", entry.pop("model"), "--name", f"seed-{seed}", *(f"--set={key}={entry[key]}" for key in entry)]
+    fresh, stored = (timed(folder, *command)[0] for _ in range(2))
+    return fresh - stored
 
 
 def show(title: str, seconds: float, bound: float, made_of: str = "") -> None:
     print(f"{title}: {seconds:.1f} s, bound {bound:.1f} s{made_of}: {'met' if seconds <= bound else 'MISSED'}")
 
 
-def prepare(folder: Path, rows: int, blocks: int) -> float:
+def prepare(folder: Path, rows: int, blocks: int) -> None:
     write_table(folder, rows, 30)
     write_blocks(folder, blocks)
     timed(folder, "init", "data", "--target", "target")
     timed(folder, "features", "--blocks", "default")
-    return cross_validation(folder)
 
 
 def edit(folder: Path, options: argparse.Namespace) -> None:
-    one = prepare(folder, options.rows, 1)
+    """Medians over three edits."""
+    prepare(folder, options.rows, 1)
     timed(folder, "ablate", "pair_0")
-    start_up = timed(folder, "ablate", "pair_0")[0]
-    write_blocks(folder, 1, first="/")
-    seconds, result = timed(folder, "ablate", "pair_0")
+    measured = []
+    for number in (1, 2, 3):
+        write_blocks(folder, 1, first=f"* {number + 1} *")
+        seconds, result = timed(folder, "ablate", "pair_0")
+        measured.append([seconds, timed(folder, "ablate", "pair_0")[0], cross_validation(folder, number)])
+    seconds, start_up, one = np.median(measured, axis=0)
     show("A verdict after an edit", seconds, start_up + 1.5 * one, f" ({start_up:.1f} + 1.5 x {one:.1f})")
     print(f"  computed: {result['computed']}")
 
 
 def eight(folder: Path, options: argparse.Namespace) -> None:
-    one = prepare(folder, options.rows, 8)
+    """One cross-validation is the mean of one before the ablations and one after."""
+    prepare(folder, options.rows, 8)
+    before = cross_validation(folder, 1)
     seconds, result = timed(folder, "ablate", *(f"pair_{number}" for number in range(8)))
+    one = (before + cross_validation(folder, 2)) / 2
     show("Eight ablations, start-up included", seconds, 9 * 1.2 * one, f" (9 x 1.2 x {one:.1f})")
     print(f"  blocks recomputed: {len(result['computed']['blocks'])}, bound 0")
 
@@ -111,7 +114,7 @@ def main() -> None:
     cases = {"edit": edit, "eight": eight, "quick": quick}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
-    parser.add_argument("--rows", type=int, default=40_000)
+    parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--quick-rows", type=int, default=300_000)
     parser.add_argument("--quick-columns", type=int, default=500)
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """Arms that differ from a baseline member in one block, one column or some settings, and what each holds fixed."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -90,10 +91,12 @@ class Arms:
         """All the changes together."""
         roster, title = self.bench.project.roster, ", ".join(f"{key}={value}" for key, value in changes.items())
         picks = {fold: {**picked, **changes} for fold, picked in self.member.picks.items()}
-        member = roster.member("changed", {**self.member.entry(), **changes, "picks": picks})
+        entry = {**self.member.entry(), **changes, "picks": picks}
+        if entry["model"] != self.member.model:  # one family's settings mean nothing to another
+            entry = {**self.member.model_copy(update={"settings": {}, "picks": {}}).entry(), **changes}
+        member = roster.member(self._title(f"with {title}"), entry)
         roster.check_member(member)
-        changed = self.bench.runner(member.model_copy(update={"name": f"{self.member.name} with {title}"}))
-        return Trial(title, "setting", changed, self.baseline)
+        return Trial(title, "setting", self.bench.runner(member), self.baseline)
 
     def held_fixed(self, trials: Sequence[Trial]) -> list[str]:
         """What may still carry the information that an arm lacks."""
@@ -124,8 +127,12 @@ class Arms:
         return notes
 
     def _arm(self, title: str, **changes: Any) -> Runner:
-        member = self.baseline.member.model_copy(update={"name": f"{self.member.name} {title}", **changes})
+        member = self.baseline.member.model_copy(update={"name": self._title(title), **changes})
         return replace(self.baseline, member=member)
+
+    def _title(self, change: str) -> str:
+        """An arm is a member, so its name must be one that a member may have."""
+        return re.sub(r"[^\w.+-]+", "-", f"{self.member.name} {change}")[:80]
 
     def _columns(self, block: str) -> list[str]:
         graph = self.bench.graph

@@ -56,11 +56,13 @@ def left_out(bench: Bench, names: Sequence[str]) -> Iterator[Pair]:
     unnamed = {key: [name for name in getattr(asked, key) if name not in current] for key in ("include", "weights")}
     stored = candidates(project, {}, {"include": [*unnamed["include"], *unnamed["weights"]]})[0]
     stored = {name: snapshot for name, snapshot in stored.items() if name not in current}
+    known = [*current, *stored]
+    taking_part = [name for name in known if asked.weights.get(name, asked.method != "weights")]
     for name in names:
-        if name not in current and name not in stored:
-            raise unknown("member of the ensemble called", name, [*current, *stored])
-    if len(current) + len(stored) < 2:
-        raise UserError(f"{names[0]} is the only member, so there is no ensemble without it. Train another first.")
+        if name not in known:
+            raise unknown("member of the ensemble called", name, known)
+        if taking_part == [name]:
+            raise UserError(f"{name} is the ensemble's only member, so there is none without it. Add another first.")
     _check_stored(bench, list(stored.values()))
     joining = _unkept(bench, list(current)) | stored
     on_bench = replace(project, contest=bench.contest)

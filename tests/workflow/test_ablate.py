@@ -215,3 +215,14 @@ def test_a_verdict_that_the_correction_withholds_is_explained(tmp_path, monkeypa
 def test_mistakes_are_named(tmp_path, asked, message):
     with pytest.raises(UserError, match=message):
         compete(tmp_path).ablate(**asked)
+
+
+def test_a_tuned_member_keeps_its_picks_and_has_no_further_folds(tmp_path):
+    with opened(tmp_path, make_table(), folds=3) as project:
+        plan = project.contest.plan
+    picks = {fold.name: {"num_leaves": 4 + index} for index, fold in enumerate(plan.folds)}
+    competition = compete(tmp_path, members={"tuned": {"model": "lightgbm", "picks": picks, "picked_on": plan.key}})
+    rows = named(competition.ablate("product", settings={"rounds": 1}, model="tuned"))
+    assert (rows["product"]["verdict"], rows["rounds=1"]["verdict"]) == ("helps", "hurts")
+    with pytest.raises(UserError, match="no further folds"):
+        competition.ablate("product", model="tuned", repeats=2)

@@ -48,7 +48,12 @@ def ablate(
         raise UserError("--model names the judge of blocks, columns and settings. Leave it out to judge members.")
     with open_project(request) as project:
         judge = _judge(project, model, quick=quick)
-        if repeats is None and len(project.contest.plan.folds) == 1 and not whole_members and not judge.picks:
+        if (
+            repeats is None
+            and len(project.contest.plan.folds) == 1
+            and not whole_members
+            and not _is_tuned(project, judge)
+        ):
             repeats = HOLD_OUT_REPEATS
         bench = make_bench(project, quick=quick, repeats=repeats)
         pairs = chain(
@@ -75,6 +80,10 @@ def _judge(project: Project, model: str | None, *, quick: bool) -> Member:
     if model not in known:
         raise unknown("member or family", model, known)
     return base_member(project, model)
+
+
+def _is_tuned(project: Project, member: Member) -> bool:
+    return any(runner.member.picks for runner in project.roster.runner(member).lineage)
 
 
 def _varied(
