@@ -127,11 +127,13 @@ def joined(sheet: Sheet, features: Sheet, id_name: str, notes: list[str]) -> She
 
 
 def by_period(rows: pd.DataFrame, ids: Cells, layout: Layout, period: str) -> tuple[pd.DataFrame, Cells]:
-    """Each row once for each of the sample's periods, dated at its start, with ids such as 17@201610."""
+    """Each row once for each of the sample's periods, with ids such as 17@201610."""
     count = len(layout.outputs)
     limits.check_size("The test set, with a row per id and period,", rows.size * count * 8)
     repeated = np.repeat(np.arange(len(rows)), count)
     dates = np.array(period_dates(layout.outputs), dtype="datetime64[ns]")
+    if (dates == dates.astype("datetime64[M]")).all():
+        dates += np.timedelta64(14, "D")  # to a model that splits on time, a month's first day may be the month before
     expanded = rows.take(repeated).reset_index(drop=True)
     expanded[period] = np.tile(dates, len(rows))
     headings = pa.array(layout.outputs, TEXT).take(np.tile(np.arange(count), len(rows)))

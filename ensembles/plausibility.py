@@ -101,9 +101,9 @@ def implausible(
         return f"{lower}, as in-sample predictions' would be" if left < 0.5 else None
     on_test = average_folds(loss, candidate.test), ensemble.outputs(known)
     there, here = (_distances(loss, *pair) for pair in (on_test, (theirs, reference)))
-    # An honest model gains about its squared distance from the blend, or a few times that where the blend underfits.
-    if left < 0.5 and _exceeds(there, 1.25 * here):
+    if left < 0.75 and there.mean() > 1.3 * here.mean():
         return f"{lower}, and it strays further from the blend on the test rows than where it could see the labels"
+    # An honest model gains about its squared distance from the blend, or a few times that where the blend underfits.
     if _exceeds(gains, (2 if left < 0.5 else 4) * there) or (
         _exceeds(gains, 1.5 * there) and _exceeds(here, 1.25 * there)
     ):

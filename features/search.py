@@ -1,6 +1,6 @@
 """The search for generated columns. It runs once per outer fold, and sees that fold's fitting rows alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -11,10 +11,11 @@ from oofstack.competition.arrays import Array, Split
 from oofstack.competition.truth import Truth
 from oofstack.features.block import built_in
 from oofstack.features.builtin.found import ARITHMETIC, SEARCHED, Feature, Found, feature_name, with_days
-from oofstack.features.builtin.target import encoding_name
+from oofstack.features.builtin.target import TargetEncoding, encoding_name
 from oofstack.features.probe import Probe
 
 MOST_COLUMNS = 48
+MOST_ENCODED = 100
 ENCODED_ROWS = 200_000
 """Keys are encoded on many rows, since a rare level shows its worth only then. The probe needs far fewer."""
 PROBED_CELLS = 3_000_000
@@ -41,21 +42,38 @@ def search(
         probed = probe(frame, truth, (sample, sample[:0]), seed, rounds=40, column_share=column_share)
         return pd.Series(probed.importances, frame.columns)
 
-    ranked = importances(base, 0.7).sort_values(ascending=False, kind="stable")
-    proposed = propose(base, list(ranked.index[ranked > 0]), len(truth.outputs))
+    ranked, keys = _rank(base, truth, splits, importances)
+    proposed = propose(base, ranked, keys, len(truth.outputs))
     if not proposed:
         return {"features": []}
     made = Found(proposed).cross_fit(rows, truth, splits)
-    strongest = base[[name for name in ranked.index[:40] if name not in made]]
+    strongest = base[[name for name in ranked[:40] if name not in made]]
     gains = importances(pd.concat([strongest, made], axis=1), 0.25)
     return {"features": _keep(proposed, gains, truth, params.get("most", MOST_COLUMNS))}
 
 
-def propose(rows: pd.DataFrame, ranked: list[str], outputs: int) -> list[Feature]:
-    """Candidates from the `ranked` columns. Any column whose values repeat may be a key, integer codes among them."""
-    distinct = {name: rows[name].nunique() for name in ranked[:60]}
-    keys = [name for name, count in distinct.items() if 1 < count <= len(rows) / 3]
-    amounts = [name for name, count in distinct.items() if count > 6 and rows[name].dtype != "category"][:9]
+def _rank(
+    rows: pd.DataFrame, truth: Truth, splits: Sequence[Split], importances: Callable[[pd.DataFrame, float], pd.Series]
+) -> tuple[list[str], list[str]]:
+    """The columns that matter, most first, and those of them that can be keys: any whose values repeat.
+
+    A booster overlooks a column of many rare levels, and reads integer codes as amounts. So such columns are judged
+    with their target encodings beside them.
+    """
+    whole = rows.select_dtypes(exclude="floating").columns[:MOST_ENCODED]
+    coded = [name for name in whole if 10 < rows[name].nunique() <= len(rows) / 2]
+    first = Truth("regression", truth.dense[:, :1]) if len(truth.outputs) > 1 else truth
+    encoded = TargetEncoding().cross_fit(rows[coded], first, splits)
+    gains = importances(pd.concat([rows, encoded.drop(columns=rows.columns, errors="ignore")], axis=1), 0.5)
+    gains[coded] += gains[list(encoded)].to_numpy()
+    gains = gains[: rows.shape[1]].sort_values(ascending=False, kind="stable")
+    ranked = list(gains.index[gains > 0][:60])
+    return ranked, [name for name in ranked if 1 < rows[name].nunique() <= len(rows) / 2]
+
+
+def propose(rows: pd.DataFrame, ranked: list[str], keys: list[str], outputs: int) -> list[Feature]:
+    distinct = rows[ranked].nunique()
+    amounts = [name for name in ranked if distinct[name] > 6 and rows[name].dtype != "category"][:9]
     singles, pairs, triples = (24, 10, 7) if outputs == 1 else (12, 6, 0) if outputs <= 10 else (4, 0, 0)
     crosses = [
         *((key,) for key in keys[:singles] if distinct[key] > 2),

@@ -284,7 +284,7 @@ def test_labels_in_one_file_features_in_another_and_a_column_per_month(folder):
     assert folder.store.get(contest.train)["rooms"].tolist() == [10, 20, 30, 40, 50, 10]
     test = folder.store.get(contest.test)
     assert test["rooms"].tolist() == [70, 70, 10, 10]
-    assert test["sold"].tolist() == [pd.Timestamp(2016, 10, 1), pd.Timestamp(2017, 11, 1)] * 2
+    assert test["sold"].tolist() == [pd.Timestamp(2016, 10, 15), pd.Timestamp(2017, 11, 15)] * 2
     wide = ["Parcel,201610,201711", "7,1,2", "1,3,4"]
     assert written(contest, [1, 2, 3, 4]) == wide
     rows, ids = contest.read_rows(folder.data / "sample_submission.csv")
