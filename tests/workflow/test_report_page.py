@@ -17,6 +17,7 @@ from sklearn import metrics
 
 from oofstack import Competition
 from oofstack.report import notebook
+from oofstack.workspace import Workspace
 
 LINEAR = {"models": ["linear"], "members": {"linear": {"blocks": ["raw"]}}, "folds": 3}
 MARKUP = """</svg><img src=x.png onerror="alert(1)"><b>"""
@@ -96,14 +97,20 @@ def test_a_run_trains_nothing_for_the_page_but_keeps_what_report_added(tmp_path,
     assert "Adversarial" not in page()
     row = {"name": "dates", "gain": -0.01, "low": -0.02, "high": -0.001, "verdict": "hurts"}
     record = {"date": "2025-03-04T05:06:07", "metric": "auc", "quick": False, "rows": [row], "notes": []}
-    (tmp_path / ".oofstack/ablations").mkdir()
-    (tmp_path / ".oofstack/ablations/0001.json").write_text(json.dumps(record))
+    Workspace(tmp_path).write("ablations/0001", record)
     result = oofstack("report", "--workspace", tmp_path)
     assert result["computed"] == {"blocks": [], "models": []}
     full = page()
     assert all(text in full for text in ("lightgbm, by rounds", "linear, by rows", "Adversarial", "-0.01 hurts"))
     oofstack("run", "--workspace", tmp_path)
     assert page() == full
+
+
+def test_an_analysis_that_fails_is_named_and_costs_no_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("oofstack.analysis.leaks._explained", lambda *_: 1 / 0)
+    frame, signal = rows()
+    assert competition(tmp_path, frame.assign(y=signal)).run()["submission"]
+    assert "“leaks” failed. ZeroDivisionError" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_page_of_a_run_loads_no_heavy_library():

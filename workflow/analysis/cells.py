@@ -25,7 +25,7 @@ def spell_truth(truth: Truth, row: int) -> Any:
 
 
 def spell_outputs(truth: Truth, outputs: Array) -> Any:
-    """One row's outputs: a number, a list for several targets, or the likeliest classes with their probabilities."""
+    """One row's outputs: a number, a list for several targets, or the likeliest class with its probability."""
     if truth.task == "multiclass":
-        return {truth.classes[index]: round(float(outputs[index]), 4) for index in np.argsort(-outputs)[:3]}
+        return {truth.classes[outputs.argmax()]: float(outputs.max())}
     return outputs.item() if len(outputs) == 1 else outputs.tolist()

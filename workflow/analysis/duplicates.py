@@ -9,13 +9,14 @@ import pandas as pd
 from oofstack.analysis.evidence import Evidence
 from oofstack.competition.arrays import Array
 from oofstack.competition.original import FLAG
+from oofstack.features.frames import stack
 
 SUSPECT_SHARE = 0.02
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def duplicates(evidence: Evidence) -> dict[str, Any]:
-    """A table of few distinct values has copies by chance, so the count is set beside that of shuffled columns."""
+    """Copies are suspect only beyond those that shuffled columns have by chance, and those that the test rows have."""
     contest, train = evidence.contest, evidence.train
     names = [name for name in train if contest.kinds.get(name) != "id" and name != FLAG]
     columns = [_values(train[name]) for name in sorted(names, key=lambda name: train[name].dtype.kind != "f")]
@@ -31,12 +32,17 @@ def duplicates(evidence: Evidence) -> dict[str, Any]:
             count += int(fitted[copies[fold.valid]].sum())
         return count
 
-    found, chance = across_folds(columns), None
+    found, chance, in_test = across_folds(columns), None, None
     if found >= max(SUSPECT_SHARE * validated, 5):
         random = np.random.default_rng(0)
         chance = across_folds(random.permutation(column) for column in columns) / validated
-    suspect = chance is not None and found / validated > 3 * chance + SUSPECT_SHARE
-    return {"rows": found, "share": found / validated, "by_chance": chance, "suspect": suspect}
+        if evidence.test is not None:
+            both = stack([train[names], evidence.test[names]])
+            copies = _copies((_values(column) for _, column in both.items()), len(both))
+            ours, theirs = copies[: len(train)], copies[len(train) :]
+            in_test = np.isin(theirs, ours[ours >= 0]).mean()
+    suspect = chance is not None and found / validated > max(3 * chance, 1.5 * (in_test or 0)) + SUSPECT_SHARE
+    return {"rows": found, "share": found / validated, "by_chance": chance, "in_test": in_test, "suspect": suspect}
 
 
 def _values(column: pd.Series) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 from oofstack.analysis.learning import HIGH_BIAS, HIGH_VARIANCE, MORE_DATA
 from oofstack.competition.settings import Settings
+from oofstack.snapshots import IMPORTED
 
 Data = Mapping[str, Any]
 MOST_STEPS = 5
@@ -104,14 +105,12 @@ def _errors(analyses: Data) -> Iterator[Finding]:
         subject = f"{count:,} outliers carry" if count > 1 else "One outlier carries"
         listed = ", ".join(ids) + ", …" * (count > len(ids))
         text = f"{subject} {outliers['error_share']:.0%} of the squared error: id {listed}."
-        advice = (
-            "Look at the outliers. If they are errors in the data, keep them out of fitting with a member's `rule`."
-        )
+        advice = "Look at the outliers. If they are errors, a member's rule option keeps them out of its fit."
         yield Finding("outliers", ", ".join(ids), text, Step(advice, ("explain", ids[0])))
     for row in _suspects(analyses, "segments"):
         text = (
             f"Error gathers in the segment “{row['rule']}”: {row['row_share']:.0%} of the rows carry "
-            f"{row['loss_share']:.0%} of the loss, more than their kind of target accounts for."
+            f"{row['loss_share']:.0%} of the loss, far more than is to be expected there."
         )
         advice = f"Find what sets the rows with “{row['rule']}” apart: a missing feature, or noisy labels."
         yield Finding("segment", row["rule"], text, Step(advice, ("diagnose", "--order", row["columns"][0])))
@@ -146,7 +145,7 @@ def _majority(analyses: Data, summary: Data) -> Iterator[Finding]:
 def _openings(analyses: Data, summary: Data, settings: Settings) -> Iterator[Step]:
     """Where more may be gained, though nothing is wrong."""
     weights = {member["name"]: member["weight"] for member in summary["members"]}
-    latest = analyses.get("ablations", [{"rows": []}])[0]
+    latest = (analyses.get("ablations") or [{"rows": []}])[0]
     if hurting := [row["name"] for row in latest["rows"] if row["verdict"] == "hurts"]:
         yield Step(f"Leave out “{hurting[0]}”, which hurt in the latest ablation.")
     if not analyses["complete"]:
@@ -158,7 +157,9 @@ def _openings(analyses: Data, summary: Data, settings: Settings) -> Iterator[Ste
             f"The search found “{name}”, and the models lean on it. Pin it, and write more of its kind in blocks.py."
         )
         yield Step(advice, ("features", "--pin", name))
-    if segment := next((row for row in analyses.get("segments", []) if not row["suspect"]), None):
+    if segment := next(
+        (row for row in analyses.get("segments", []) if not row["suspect"] and row["ratio"] >= 1.5), None
+    ):
         shares = f"{segment['row_share']:.0%} of the rows and {segment['loss_share']:.0%} of the loss"
         yield Step(f"Write a feature for the rows with “{segment['rule']}”, which hold {shares}.")
     hungry = [row for row in analyses.get("learning", []) if row["reading"] == MORE_DATA and weights[row["member"]]]
@@ -170,5 +171,6 @@ def _openings(analyses: Data, summary: Data, settings: Settings) -> Iterator[Ste
     if len(blocks := analyses.get("importance", {}).get("blocks", [])) > 1 and not latest["rows"]:
         weakest = f"“{blocks[-1]['block']}” has {blocks[-1]['share']:.0%} of the importance"
         yield Step(f"See which blocks earn their place: {weakest}.", ("ablate",))
-    if main := next(iter(analyses.get("importance", {}).get("members", [])), None):
+    trained = [member["name"] for member in summary["members"] if member["family"] != IMPORTED and member["weight"]]
+    if main := max(trained, key=lambda name: weights[name], default=None):
         yield Step(f"Tune “{main}”, which has {weights[main]:.0%} of the ensemble's weight.", ("tune", main))

@@ -50,7 +50,9 @@ def leaks(evidence: Evidence, most: int = 5) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = [
         {"column": name, "explained": shares[name], "id": name in ids, "suspect": suspect(name)} for name in ranked
     ]
-    return [row for place, row in enumerate(found) if row["suspect"] or (place < most and row["explained"] > 0)]
+    return [
+        row for place, row in enumerate(found) if row["suspect"] or (place < most and row["explained"] > chance / 2)
+    ]
 
 
 def _explained(column: pd.Series, target: Array, classes: bool, units: Array | None) -> float:

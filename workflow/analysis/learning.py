@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from oofstack.analysis.losses import clearly_above, some_rows, weighted_losses
 from oofstack.competition.arrays import Array
 from oofstack.competition.folds import Fold
 from oofstack.competition.truth import Truth
 from oofstack.models import training
-from oofstack.models.fold_steps import Predictor, Recipe, View, fit_fold
+from oofstack.models.fold_steps import Predictor, View, fit_fold
 from oofstack.models.protocol import State
 
 SCORED_ROWS = 5_000
@@ -45,24 +44,12 @@ def by_rounds(
     return {"found": {"fitted": _point(view, truth, fold, model, predictor, len(fold.fit)), "stages": stages}}
 
 
-def by_rows(
-    view: View,
-    truth: Truth,
-    fold: Fold,
-    rounds: Mapping[str, float] | None,
-    rows: pd.DataFrame | None,
-    predictor: Predictor,
-    recipe: Recipe,
-    seed: int,
-    threads: int,
-    pilot: bool,
-    share: float,
-) -> dict[str, Any]:
-    """A step: the member's own fit, on a share of the fold's fitting rows."""
+def by_rows(view: View, truth: Truth, fold: Fold, predictor: Predictor, share: float, **rest: Any) -> dict[str, Any]:
+    """A step: the member's own fit, on a share of the fold's fitting rows. It takes all that `fit_fold` does."""
     fold = replace(fold, fit=some_rows(fold.fit, round(share * len(fold.fit)), truth))
-    fitted = fit_fold(view, truth, fold, rounds, rows, predictor, recipe, seed, threads, pilot)
+    fitted = fit_fold(view, truth, fold, predictor=predictor, **rest)
     model = fitted["model"]
-    if pilot:
+    if "curve" in fitted:
         model = training.truncate(predictor.family.load(), model, int(np.nanargmin(fitted["curve"]["losses"])) + 1)
     return {"found": _point(view, truth, fold, model, predictor, len(fold.fit))}
 
@@ -78,7 +65,7 @@ def learning_curves(
     fitted, stages = staged["fitted"], staged["stages"]
     reading, why = _reading(fitted, [] if piloted else stages, piloted, losses, best, constant)
     if reading == SOUND and smaller and (fall := _fall(smaller[-1], fitted, errors=2)) >= 0.02:
-        reading, why = MORE_DATA, f"doubling its rows last cut its validation loss by {fall:.0%}"
+        reading, why = MORE_DATA, f"its validation loss is {fall:.0%} lower on all rows than on half"
     return {
         "train": fitted["train"],
         "validation": fitted["validation"].mean(),
@@ -95,19 +82,20 @@ def _reading(
     """A gap between the two losses is no fault, since the best boosters have one. It must also cost something."""
     train, validation = fitted["train"], fitted["validation"].mean()
     both = f"its loss is {train:.3g} on rows it has seen and {validation:.3g} on others"
-    best = best if best.mean() < constant.mean() else constant
+    best = best if clearly_above(constant, best, errors=2) else constant
     behind = losses.mean() - best.mean() if clearly_above(losses, best) else 0.0
     lost = behind / max(constant.mean() - best.mean(), 1e-300)
     if stages:
         lowest = min(stages, key=lambda stage: stage["validation"].mean())
         if train < validation and _fall(fitted, lowest) >= 0.05:
             return HIGH_VARIANCE, f"{both}, up from {lowest['validation'].mean():.3g} at round {lowest['at']}"
-    elsewhere = f"where {best.mean():.3g} can be had"
+    rival = "a constant's" if best is constant else "the best member's"
+    elsewhere = f"and over all folds {behind / max(best.mean(), 1e-300):.0%} above {rival}"
     memorises = not piloted and train < 0.2 * validation and lost >= 0.04 and behind >= 0.1 * best.mean()
     if memorises or (train < 0.6 * validation and lost >= 0.5):
         return HIGH_VARIANCE, f"{both}, {elsewhere}"
     if train >= 0.8 * validation:
-        if lost >= 0.4 and best is not constant:
+        if lost >= (0.6 if piloted else 0.4) and best is not constant:
             return HIGH_BIAS, f"{both}, {elsewhere}"
         earlier = [stage for stage in stages if stage["at"] <= stages[-1]["at"] / 2]
         if earlier and _fall(earlier[-1], fitted) > 0.3 * _fall(stages[0], fitted) > 0:

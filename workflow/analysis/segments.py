@@ -18,8 +18,8 @@ from oofstack.competition.arrays import Array
 from oofstack.competition.truth import Truth
 
 FEWEST_ROWS = 30
-LISTED, SUSPECT = 3.5, 4.5
-"""In standard errors. They are high because the best of many rules is taken."""
+SUSPECT = 4.5
+"""In standard errors. It is high because the best of many rules is taken."""
 EXCESS = {True: 1.15, False: 2.0}
 """How many times the expected loss a suspect segment has, for probabilities and for numbers."""
 
@@ -30,6 +30,8 @@ class Rule:
     text: str
     inside: Array
     strength: float
+    broad_band: bool
+    """The broad middle of a numeric column, where classes mix if that column scales another's effect."""
 
 
 def segments(evidence: Evidence, most: int = 6) -> list[dict[str, Any]]:
@@ -57,6 +59,7 @@ def segments(evidence: Evidence, most: int = 6) -> list[dict[str, Any]]:
         inside, expect = rule.inside, expected(rule.bins)
         raised, excess = (_times(capped, beside, inside) for beside in (np.ones(len(rows)), expect))
         clear = _contrast(surplus(rule.bins), inside) * trust >= SUSPECT
+        natural = truth.probabilistic and rule.broad_band
         weighted = losses if truth.weights is None else losses * truth.weights
         return {
             "rule": rule.text,
@@ -64,7 +67,7 @@ def segments(evidence: Evidence, most: int = 6) -> list[dict[str, Any]]:
             "row_share": inside.mean(),
             "loss_share": weighted[inside].sum() / (weighted.sum() or 1.0),
             "ratio": _times(losses, np.ones(len(rows)), inside),
-            "suspect": bool(clear and min(raised, excess) >= EXCESS[truth.probabilistic]),
+            "suspect": bool(clear and not natural and min(raised, excess) >= EXCESS[truth.probabilistic]),
         }
 
     unexpected = _strongest([_best_rule(bins, surplus([bins])) for bins in columns], 3)
@@ -73,8 +76,9 @@ def segments(evidence: Evidence, most: int = 6) -> list[dict[str, Any]]:
     for rule in unexpected:
         choices = map(row, [*_narrowed(rule, columns, surplus(rule.bins)), rule])
         suspects += [found for found in choices if found["suspect"]][:1]
+    beyond_chance = 1 + np.sqrt(2 * np.log(10 * max(len(columns), 1)))  # the best of that many rules, and one more
     listed, used = [], set[str]()
-    for found in [*suspects, *(row(rule) for rule in plain if rule.strength * trust >= LISTED)]:
+    for found in [*suspects, *(row(rule) for rule in plain if rule.strength * trust >= beyond_chance)]:
         if used.isdisjoint(found["columns"]):
             used.update(found["columns"])
             listed.append(found)
@@ -92,16 +96,24 @@ def _best_rule(bins: Bins, values: Array, within: Array | None = None) -> Rule |
     strengths = np.where(allowed, sums / np.sqrt(np.maximum(counts * (1 - counts / len(values)), 1)), -np.inf)
     rule = bins.rules[strengths.argmax()]
     inside = rule[bins.codes] if within is None else rule[bins.codes] & within
-    return Rule((bins,), bins.describe(rule), inside, float(strengths.max() / values.std()))
+    middle = bins.ordered and not rule[[0, len(bins.marks) - 1, len(bins.marks)]].any()
+    broad_band = middle and rule[bins.codes].mean() > 0.25
+    return Rule((bins,), bins.describe(rule), inside, float(strengths.max() / values.std()), broad_band)
 
 
 def _narrowed(rule: Rule, columns: Sequence[Bins], values: Array) -> list[Rule]:
     """The rule with a second condition, if one makes it clearly stronger."""
-    if rule.strength < LISTED:
+    if rule.strength < SUSPECT - 1:
         return []
     seconds = _strongest([_best_rule(bins, values, rule.inside) for bins in columns if bins not in rule.bins], 1)
     return [
-        Rule(rule.bins + second.bins, f"{rule.text} and {second.text}", second.inside, second.strength)
+        Rule(
+            rule.bins + second.bins,
+            f"{rule.text} and {second.text}",
+            second.inside,
+            second.strength,
+            rule.broad_band or second.broad_band,
+        )
         for second in seconds
         if second.strength > max(1.25 * rule.strength, rule.strength + 2)
     ]

@@ -59,7 +59,7 @@ def survey(project: Project, final: Final, *, train: bool) -> dict[str, Any]:
     data: dict[str, Any] = {"loss": LOSS_NAMES[evidence.loss], "complete": set(plan.slow) <= set(found), "failed": {}}
     for name, analysis in analyses.items():
         try:
-            if result := analysis():
+            if (result := analysis()) is not None:
                 data[name] = result
         except Exception as error:
             data["failed"][name] = f"{type(error).__name__}: {error}"

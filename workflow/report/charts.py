@@ -62,8 +62,8 @@ def plot(title: str, x_title: str, y_title: str, series: Sequence[Series], x_lab
         (one, GREY if one.style == "guide" else next(colours), [(across(x), up(y)) for x, y in own])
         for one, own in zip(series, points, strict=True)
     ]
-    stride = -(-len(x_labels) // 4) or 1
-    labelled = [(across(at), shorten(x_labels[at], 16)) for at in range(stride // 2, len(x_labels), stride)]
+    places = sorted({(len(x_labels) - 1) * eighth // 8 for eighth in (1, 3, 5, 7)}) if x_labels else []
+    labelled = [(across(at), shorten(x_labels[at], 12)) for at in places]
     legend, left, top = [], 10.0, 262
     for one, colour, _ in drawn:
         if one.name:
@@ -75,11 +75,11 @@ def plot(title: str, x_title: str, y_title: str, series: Sequence[Series], x_lab
     return Chart("plot", title, WIDTH, top + 8 if legend else 250, {**axes, "series": drawn, "legend": legend})
 
 
-def bars(title: str, rows: Sequence[Bar]) -> Chart:
-    """A bar from zero for each row, or a dot within its interval."""
+def bars(title: str, rows: Sequence[Bar], reach: float = 0) -> Chart:
+    """A bar from zero for each row, or a dot within its interval. The scale runs at least to `reach`."""
     left = 12 + LETTER * min(max((len(row.name) for row in rows), default=0), 30)
     right = WIDTH - 8 - LETTER * max((len(row.text) for row in rows), default=0)
-    across = Scale.around([0, *(end for row in rows for end in (row.value, *(row.interval or ())))], left, right)
+    across = Scale.around([0, reach, *(end for row in rows for end in (row.value, *(row.interval or ())))], left, right)
     return Chart("bars", title, WIDTH, 20 * len(rows) + 4, {"rows": rows, "across": across, "colours": COLOURS})
 
 
@@ -89,7 +89,7 @@ def heat_map(
     """A square table with the same names on both sides. Shades run from 0 to 1."""
     longest = LETTER * min(max(map(len, names)), 22)
     needed = max(10 + LETTER * max(len(text) for row in texts for text in row), 32)
-    cell = max(min((WIDTH - longest - 50) / len(names), 56), needed)
+    cell = max(min((WIDTH - 1.7 * longest - 16) / len(names), 56), needed)
     slanted = longest > cell - 4
     left, top, height = longest + 12, 0.72 * longest + 20 if slanted else 20, min(cell, 28 if len(names) > 8 else 40)
     parts = {"names": names, "shades": shades, "texts": texts, "left": left, "top": top, "slanted": slanted}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from oofstack.report.charts import COLOURS, Bar, Chart, Series, bars, heat_map, plot
-from oofstack.report.tables import Data, Parts, tables
+from oofstack.report.tables import Data, Parts, rough, tables
 
 MOST_BARS, MOST_ABLATIONS, MOST_CURVES = 20, 5, 6
 
@@ -28,6 +28,7 @@ def leaderboard(summary: Data) -> Parts:
 def diversity(diagnosis: Data, members: int = 0) -> Parts:
     """`members` is how many there are, of which the diagnosis may hold only the main ones."""
     names, bins, order = list(diagnosis["curves"]), diagnosis["bins"], diagnosis["order"]
+    across = "rows by class, then by prediction" if order == "target" and ": " in bins[0] else f"rows by {order}"
     shown = names[: len(COLOURS)]
     if members > len(shown):
         yield f"Of {members} members, the curves show the main {len(shown)}, and the heat map {len(names[:MOST_BARS])}."
@@ -35,7 +36,7 @@ def diversity(diagnosis: Data, members: int = 0) -> Parts:
 
     def chart(title: str, y_title: str, values: list[list[float]]) -> Chart:
         series = [Series(name, range(len(bins)), own) for name, own in zip(shown, values, strict=True)]
-        return plot(title, f"rows by {order}", y_title, series, bins)
+        return plot(title, across, y_title, series, [label.partition(" to ")[0] for label in bins])
 
     yield chart("Error curves", "mean loss", np.nan_to_num(curves).tolist())
     if len(names) < 2:
@@ -43,13 +44,13 @@ def diversity(diagnosis: Data, members: int = 0) -> Parts:
     yield chart("The same, less their mean", "below 0 is better", np.nan_to_num(curves - curves.mean(axis=0)).tolist())
     pairs = {frozenset((pair["a"], pair["b"])): pair["error_correlation"] or 0 for pair in diagnosis["pairs"]}
     names, least = names[:MOST_BARS], min(*pairs.values(), 0.99)
-    values = [[pairs.get(frozenset((a, b))) for b in names] for a in names]
+    values = [[pairs.get(frozenset((a, b)), 1.0) for b in names] for a in names]
     digits = 3 if least > 0.9 else 2
     yield heat_map(
         "Correlation of errors: paler pairs blend better",
         names,
-        [[0 if value is None else 0.1 + 0.9 * (value - least) / (1 - least) for value in row] for row in values],
-        [["" if value is None else f"{value:.{digits}f}".replace("0.", ".") for value in row] for row in values],
+        [[(value - least) / (1 - least) for value in row] for row in values],
+        [["1" if value == 1 else f"{value:.{digits}f}".replace("0.", ".") for value in row] for row in values],
     )
 
 
@@ -64,7 +65,7 @@ def intervals(title: str, rows: list[Data]) -> Parts:
     def bar(row: Data) -> Bar:
         known = row["low"] is not None and row["high"] is not None
         interval = (row["low"], row["high"]) if known else (row["gain"], row["gain"])
-        return Bar(row["name"], row["gain"], f"{row['gain']:+.2g} {row['verdict']}", interval)
+        return Bar(row["name"], row["gain"], f"{rough(row['gain'])} {row['verdict']}", interval)
 
     if measured := [bar(row) for row in rows if row["gain"] is not None]:
         yield bars(title, measured)

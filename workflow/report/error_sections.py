@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oofstack.report.charts import Bar, Chart, Series, bars, heat_map, plot
+from oofstack.report.charts import Bar, Chart, Series, bars, heat_map, plot, shorten
 from oofstack.report.tables import Data, Parts, percent, tables
 
 MOST_CLASSES, MOST_COLUMNS = 15, 12
@@ -37,12 +37,15 @@ def classification(analyses: Data) -> Parts:
     curves = analyses.get("class_curves", [])
     if curves:
         roc = [
-            Series(f"{one['name']}: {one['auc']:.3f}", [0, *one["false_positive_rate"]], [0, *one["recall"]])
+            Series(
+                f"{shorten(one['name'], 20)}: {one['auc']:.3f}", [0, *one["false_positive_rate"]], [0, *one["recall"]]
+            )
             for one in curves
         ]
         yield plot("ROC, with its area", "false positive rate", "recall", [*roc, DIAGONAL])
         series = [
-            Series(f"{one['name']}: {one['average_precision']:.3f}", one["recall"], one["precision"]) for one in curves
+            Series(f"{shorten(one['name'], 20)}: {one['average_precision']:.3f}", one["recall"], one["precision"])
+            for one in curves
         ]
         yield plot("Precision and recall, with average precision", "recall", "precision", series)
         yield _sweep(curves)
@@ -95,13 +98,16 @@ def residuals(analyses: Data) -> Parts:
         Bar(f"the worst {row['rows']:,} ({row['row_share']:.2%})", row["error_share"], percent(row["error_share"]))
         for row in found["worst"]
     ]
-    yield bars("How much of the squared error a few rows carry", rows)
+    yield bars("How much of the squared error a few rows carry", rows, reach=1)
 
 
 def data(analyses: Data) -> Parts:
     if copies := analyses.get("duplicates"):
         chance = f" By chance, {percent(copies['by_chance'])} would." if copies["by_chance"] else ""
-        yield f"{copies['rows']:,} rows ({percent(copies['share'])}) have a duplicate in another fold.{chance}"
+        if copies["in_test"] is not None:
+            chance += f" Of the test rows, {percent(copies['in_test'])} have one among the training rows."
+        count = f"{copies['rows']:,} rows ({percent(copies['share'])}) have" if copies["rows"] else "No row has"
+        yield f"{count} a duplicate in another fold.{chance}"
     if told := analyses.get("adversarial"):
         score = "cannot be scored" if told["auc"] is None else f"has AUC {told['auc']:.3f} ± {told['stderr']:.3f}"
         yield f"Adversarial validation {score}. At 0.5, a model cannot tell test rows from training rows."
@@ -110,7 +116,7 @@ def data(analyses: Data) -> Parts:
             yield bars("What tells test rows from training rows", rows)
     if leaks := analyses.get("leaks"):
         rows = [Bar(row["column"], row["explained"], f"{row['explained']:.0%}") for row in leaks[:MOST_COLUMNS]]
-        yield bars("The target's variance that one column explains alone", rows)
+        yield bars("The target's variance that one column explains alone", rows, reach=1)
     drifting = [
         [
             row["column"],

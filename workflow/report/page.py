@@ -12,7 +12,7 @@ from oofstack.finals import Final
 from oofstack.project import Project
 from oofstack.report import ensemble_sections, error_sections
 from oofstack.report.charts import templates
-from oofstack.report.tables import Data, Parts
+from oofstack.report.tables import Data, Parts, rough
 from oofstack.workspace import REPORT
 
 MOST_FINDINGS = 3
@@ -83,7 +83,7 @@ def _score(summary: Data) -> str:
     cv = summary["cv"]
     if cv["score"] is None:
         return f"{summary['metric']}: no score"
-    error = "" if cv["stderr"] is None else f" ± {spell(float(format(cv['stderr'], '.2g')))}"
+    error = "" if cv["stderr"] is None else f" ± {rough(cv['stderr'])}"
     return f"{summary['metric']} {'about ' * cv['approximate']}{spell(cv['score'])}{error}"
 
 

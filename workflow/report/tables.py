@@ -36,5 +36,10 @@ def tables(header: Sequence[str], rows: Iterable[Sequence[Any]], most: int = 12)
         yield Table(header, cells[most:], f"{len(cells) - most:,} more")
 
 
+def rough(value: float) -> str:
+    """To two figures."""
+    return spell(float(f"{value:.2g}"))
+
+
 def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"

@@ -1,7 +1,7 @@
 """`explain`: one row's prediction, by member and by feature, and how well the training rows support it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,14 @@ Accounts = dict[str, list[dict[str, Any]]]
 """For each member, what `explain_row` found in each fold."""
 
 
+class Row(NamedTuple):
+    outputs: dict[str, Array]
+    accounts: Accounts
+    notes: list[str]
+    likeliest: int = 0
+    """The ensemble's first choice, where there are several classes."""
+
+
 def explain(request: Request, row_id: str) -> dict[str, Any]:
     """`row_id` may begin with "test:" or "train:", for an id that both files have."""
     with open_project(request) as project:
@@ -39,13 +47,13 @@ def explain(request: Request, row_id: str) -> dict[str, Any]:
         side, row, notes = _locate(contest, row_id)
         submitted = project.workspace.read(LATEST) if side == "test" else None
         final = reopen_final(project, submitted) if submitted else default_final(project)[0]
-        outputs, accounts, said = (_test_row if side == "test" else _training_row)(project, final, row)
+        outputs, accounts, said, likeliest = (_test_row if side == "test" else _training_row)(project, final, row)
         weights = final.outcome.weights
         members = [
             {"member": name, "weight": weights.get(name, 0.0), **_prediction(contest, own)}
             for name, own in outputs.items()
         ]
-        features, about = _features(contest, outputs, accounts, weights)
+        features, about = _features(contest, [name for name in outputs if weights.get(name)], accounts, likeliest)
         train: pd.DataFrame = project.coordinator.get(graph.rows(graph.train))
         rows = project.coordinator.get(graph.rows(graph.test)) if graph.test and side == "test" else train
         levels = level_support(train.iloc[: contest.plan.rows - contest.extra_rows], rows.iloc[[row]], contest.kinds)
@@ -70,12 +78,12 @@ def _locate(contest: Contest, row_id: str) -> tuple[str, int, list[str]]:
     return *places[0], notes
 
 
-def _training_row(project: Project, final: Final, row: int) -> tuple[dict[str, Array], Accounts, list[str]]:
+def _training_row(project: Project, final: Final, row: int) -> Row:
     contest, outcome = project.contest, final.outcome
     folds = [fold for fold in contest.plan.folds if row in fold.valid]
     truth = f"This is a training row, whose truth is {spell(spell_truth(contest.truth, row))}."
     if not folds:
-        return {}, {}, [f"{truth} No fold validates it, so there is no prediction to explain."]
+        return Row({}, {}, [f"{truth} No fold validates it, so there is no prediction to explain."])
     outputs = {}
     for name in ranked_members(final, contest.metric.higher_is_better):
         oof = project.snapshots.predictions(final.snapshots[name]).oof
@@ -84,12 +92,15 @@ def _training_row(project: Project, final: Final, row: int) -> tuple[dict[str, A
     runners = trained_runners(project, final)
     steps = {name: [_step(one, fold, project.graph.train, row) for fold in folds] for name, one in runners.items()}
     notes = [truth, f"It is predicted by models that did not see it, those of {listing(fold.name for fold in folds)}."]
-    if len(known := outcome.outputs[~np.isnan(outcome.outputs[:, row, 0]), row]):
-        notes.append(f"The ensemble predicts {spell(spell_outputs(contest.truth, _average(contest, known)))}.")
-    return outputs, _accounts(project, steps), notes
+    known = outcome.outputs[~np.isnan(outcome.outputs[:, row, 0]), row]
+    if not len(known):
+        return Row(outputs, _accounts(project, steps), notes)
+    ensemble = _average(contest, known)
+    notes.append(f"The ensemble predicts {spell(spell_outputs(contest.truth, ensemble))}.")
+    return Row(outputs, _accounts(project, steps), notes, int(ensemble.argmax()))
 
 
-def _test_row(project: Project, final: Final, row: int) -> tuple[dict[str, Array], Accounts, list[str]]:
+def _test_row(project: Project, final: Final, row: int) -> Row:
     contest, store, test = project.contest, project.store, project.graph.test
     assert test is not None
     alone = RowSet(test.name, store.put(store.get(test.ref).iloc[row : row + 1]), test, (row, row + 1))
@@ -102,7 +113,8 @@ def _test_row(project: Project, final: Final, row: int) -> tuple[dict[str, Array
     outputs = {name: own[row] for name, own in member_outputs(project, known, test, len(contest.test_ids)).items()}
     labelled = contest.metric.takes in ("label", "top")
     spelt = [contest.truth.classes[int(value)] if labelled else f"{value:.6g}" for value in answer]
-    return outputs, _accounts(project, steps), [f"This is a test row. The submission answers {listing(spelt)}."]
+    notes = [f"This is a test row. The submission answers {listing(spelt)}."]
+    return Row(outputs, _accounts(project, steps), notes, int(answer[0] if labelled else answer.argmax()))
 
 
 def _step(runner: Runner, fold: Fold, rows: RowSet, row: int) -> Step:
@@ -132,17 +144,17 @@ def _prediction(contest: Contest, outputs: Array) -> dict[str, Any]:
 
 
 def _features(
-    contest: Contest, outputs: Mapping[str, Array], accounts: Accounts, weights: Mapping[str, float]
+    contest: Contest, used: list[str], accounts: Accounts, likeliest: int
 ) -> tuple[list[dict[str, Any]], list[str]]:
     truth = contest.truth
     telling = [name for name, own in accounts.items() if own[0]["parts"] is not None]
-    silent = [name for name in outputs if weights.get(name) and name not in telling[:MOST_EXPLAINED]]
+    silent = [name for name in used if name not in telling[:MOST_EXPLAINED]]
     notes = [f"There is no account by feature from {listing(silent, 5)}."] * bool(silent)
     if not telling:
         return [], notes
     output, scale = 0, f"the prediction of {truth.targets[0]}, on the scale that the member is fitted on"
     if truth.task == "multiclass":
-        output = int(np.argmax(sum(weights.get(name, 0.0) * own for name, own in outputs.items())))
+        output = likeliest
         scale = f"the logit of the class {truth.classes[output]!r}"
     elif truth.task == "binary":
         scale = f"the log-odds of {truth.targets[0]} = {truth.classes[1]}"
