@@ -59,7 +59,9 @@ def _frame_bytes(frame: pd.DataFrame) -> bytes:
 def _flatten(value: Any, tensors: dict[str, Array]) -> Any:
     def tensor(kind: str, content: Array | bytes) -> dict[str, str]:
         name = str(len(tensors))
-        tensors[name] = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else np.require(content, None, "C")
+        tensors[name] = (
+            np.frombuffer(content, np.uint8) if isinstance(content, bytes) else np.require(content, None, "C")
+        )
         return {kind: name}
 
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":

@@ -127,7 +127,9 @@ def find_metric(name: str, own: Mapping[str, Metric] | None = None, *, ranking: 
     k = int(cut[2]) if cut[2] else None
     if cut[1] == "map" and k and not ranking:
         return replace(_gain(name, formulas.top_average_precision, "top", ("multiclass", "binary")), k=k)
-    return replace(_gain(name, partial(_WITHIN_QUERIES[cut[1]], k=k), "score", ("ranking",)), k=k, numeric_loss="ranking")
+    return replace(
+        _gain(name, partial(_WITHIN_QUERIES[cut[1]], k=k), "score", ("ranking",)), k=k, numeric_loss="ranking"
+    )
 
 
 def metric(
@@ -155,7 +157,9 @@ def metric(
     def decorate(function: Callable[..., float]) -> Callable[..., float]:
         title = name or function.__name__
         formula = partial(_call_own, function, tuple(columns))
-        register("metric", title, Metric(title, formula, takes, tasks[takes], higher_is_better, loss, columns=(*columns,)))
+        register(
+            "metric", title, Metric(title, formula, takes, tasks[takes], higher_is_better, loss, columns=(*columns,))
+        )
         return function
 
     return decorate

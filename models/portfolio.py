@@ -10,7 +10,7 @@ from oofstack.competition.contest import Contest
 Entry: TypeAlias = dict[str, Any]
 
 SEARCHED = ["default", "search"]
-KERNEL_ROWS = 4000
+KERNEL_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
     """Members by name, the cheap baseline first."""
     plan: dict[str, Entry] = {
         "linear": {"model": "linear", "blocks": SEARCHED},
-        "lightgbm": {"model": "lightgbm"},
+        "lightgbm": {"model": "lightgbm", "pace": 2.0},
         "lightgbm-extra": {
             "model": "lightgbm",
             "blocks": SEARCHED,
@@ -45,6 +45,7 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
         },
         "xgboost": {"model": "xgboost", "blocks": SEARCHED, "colsample_bytree": 0.3},
         "mlp": {"model": "mlp", "blocks": SEARCHED},
+        "mlp-plain": {"model": "mlp"},
         "catboost": {"model": "catboost"},
     }
     if shape.rows <= KERNEL_ROWS or list(families) == ["kernel"]:

@@ -40,7 +40,7 @@ def train(
     objective = objective_for(truth, loss)
     state: State = {"centre": 0.0, "scale": 1.0, "transform": options.target_transform}
     if objective in ("squared", "absolute") and model.scales_target(settings):
-        labels = _to_margins(state, truth, loss, truth.labels)
+        labels = model_margins(state, truth, loss, truth.labels)
         spread = labels.std(axis=0)
         state |= {"centre": np.median(labels, axis=0), "scale": np.where(spread > 0, spread, 1.0)}
     examples = _examples(state, matrix, truth, loss, options)
@@ -86,7 +86,7 @@ def infer(model: Model, state: State, matrix: Matrix, truth: Truth, loss: Loss, 
     ]
     margins = np.asarray(np.mean(per_draw, axis=0, dtype=np.float64))
     if matrix.offset is not None:
-        margins += _to_margins(state, truth, loss, matrix.offset)
+        margins += model_margins(state, truth, loss, matrix.offset)
     if not np.isfinite(margins).all():
         raise ValueError("its predictions are not all finite")
     if truth.probabilistic:
@@ -94,7 +94,7 @@ def infer(model: Model, state: State, matrix: Matrix, truth: Truth, loss: Loss, 
     return from_space(loss, TRANSFORMS[state["transform"]][1](margins * state["scale"] + state["centre"]))
 
 
-def _to_margins(state: State, truth: Truth, loss: Loss, outputs: Array) -> Array:
+def model_margins(state: State, truth: Truth, loss: Loss, outputs: Array) -> Array:
     if truth.probabilistic:
         return to_margins(truth, outputs)
     if state["transform"] in ("log1p", "sqrt"):
@@ -104,8 +104,8 @@ def _to_margins(state: State, truth: Truth, loss: Loss, outputs: Array) -> Array
 
 def _examples(state: State, matrix: Matrix, truth: Truth, loss: Loss, options: TrainingOptions) -> Examples:
     if matrix.offset is not None:
-        matrix = replace(matrix, offset=_to_margins(state, truth, loss, matrix.offset))
-    labels = truth.labels if truth.probabilistic else _to_margins(state, truth, loss, truth.labels)
+        matrix = replace(matrix, offset=model_margins(state, truth, loss, matrix.offset))
+    labels = truth.labels if truth.probabilistic else model_margins(state, truth, loss, truth.labels)
     factors = [] if truth.weights is None else [truth.weights]
     if loss == "relative":
         sizes = np.abs(truth.labels).mean(axis=1)

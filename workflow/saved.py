@@ -73,7 +73,7 @@ def why_unusable(project: Project, snapshot: Snapshot) -> str | None:
     if not all(map(project.store.holds, fitted_refs(snapshot))):
         return "its models have been cleaned away or damaged"
     try:
-        today = _relied_on(project, _runner(project, snapshot))
+        today = _relied_on(project, saved_runner(project, snapshot))
     except UserError as error:
         return str(error).rstrip(".")
     changed = [name for name, was in snapshot.fitted["relies on"].items() if today.get(name) != was]
@@ -88,7 +88,7 @@ def predict_members(project: Project, snapshots: Sequence[Snapshot], rows: RowSe
         frame = project.store.get(rows.ref)
         spans = [(start, min(start + CHUNK_ROWS, count)) for start in range(0, count, CHUNK_ROWS)]
         chunks = [RowSet(rows.name, project.store.put(frame.iloc[slice(*span)]), rows, span) for span in spans]
-    runners = [_runner(project, snapshot) for snapshot in snapshots]
+    runners = [saved_runner(project, snapshot) for snapshot in snapshots]
     steps = [[runner.prediction_steps(chunk) for runner in runners] for chunk in chunks]
     project.coordinator.run(step for chunk in steps for member in chunk for step in member)
     return [
@@ -97,7 +97,7 @@ def predict_members(project: Project, snapshots: Sequence[Snapshot], rows: RowSe
     ]
 
 
-def _runner(project: Project, snapshot: Snapshot) -> Runner:
+def saved_runner(project: Project, snapshot: Snapshot) -> Runner:
     graph: FeatureGraph = replace(project.graph, saved=snapshot.fitted["states"])
     options = TrainingOptions(refit=snapshot.fitted["refit"])
     runner = None

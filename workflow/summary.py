@@ -68,9 +68,7 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
         "chosen": outcome.chosen,
         "members": [member(name, snapshot) for name, snapshot in snapshots.items()],
         "notes": outcome.notes,
-        "warnings": [f"{name}: {why}" for name, why in odd_members(scored, contest.truth, contest.plan).items()]
-        if scored
-        else [],
+        "warnings": list(odd_members(scored, contest.truth, contest.plan).values()) if scored else [],
         "computed": project.computed(),
     }
     return dict(jsonable(summary))

@@ -39,7 +39,7 @@ def explain_row(view: View, task: Truth, model: State, predictor: Predictor, row
         matrix = predictor.matrix(view, columns, rows, task, 1)
         parts = contributions(predictor.family.load(), model, matrix)
         if parts is not None and matrix.offset is not None:  # its baseline is its parent's margin
-            start = training._to_margins(model, task, predictor.loss, matrix.offset)
+            start = training.model_margins(model, task, predictor.loss, matrix.offset)
             parts[:, :, -1] += start * model["scale"]
     found = {
         "outputs": predictor.outputs(view, model, rows, task, 1)[0],

@@ -22,8 +22,8 @@ from oofstack.finals import LATEST, Final, final_answers, reopen_final
 from oofstack.models.runner import Runner
 from oofstack.project import Project, open_project
 from oofstack.request import Request
-from oofstack.saved import _runner as saved_runner
 from oofstack.saved import member_outputs, why_unusable
+from oofstack.saved import saved_runner as saved_runner
 from oofstack.stages.run import default_final
 from oofstack.summary import jsonable
 
