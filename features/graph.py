@@ -94,7 +94,7 @@ class FeatureGraph:
         def build() -> Step:
             block = self._block(name)
             inputs = {**self._inputs(name, fold, self.train), **self.labelled(fold)}
-            params = {"code": block, "setting": self._setting(block), "seed": self._seed(fold), "probe": self.probe}
+            params = {"code": block, "setting": self._setting(block), "seed": self._seed(name, fold), "probe": self.probe}
             return Step("block", name, f"choice in {fold.name}", fitting.plan_block, inputs, params, ("lightgbm",))
 
         return self._step(("plan", name, fold), build)["params"]
@@ -136,8 +136,8 @@ class FeatureGraph:
     def _own_fold(self, name: str, fold: Fold) -> Fold:
         return fold if self._once(("per fold", name), lambda: self.per_fold(name)) else self.contest.plan.refit
 
-    def _seed(self, fold: Fold) -> int:
-        return derive_seed(self.contest.settings.seed, fold.name)
+    def _seed(self, name: str, fold: Fold) -> int:
+        return derive_seed(self.contest.settings.seed, name, fold.name)
 
     def _setting(self, block: Block) -> functions.Setting:
         def build() -> functions.Setting:
@@ -214,7 +214,7 @@ class FeatureGraph:
                 "tables": self._tables(block),
                 "planned": self.planned(name, fold) if block.planner else None,
             }
-            params = {**self._params(block), "seed": self._seed(fold)}
+            params = {**self._params(block), "seed": self._seed(name, fold)}
             libraries = getattr(block.maker, "libraries", ())
             return Step("block", name, self._detail(name, fold, "fit"), fitting.fit_block, inputs, params, libraries)
 

@@ -18,7 +18,7 @@ MOST_COLUMNS = 48
 MOST_ENCODED = 100
 ENCODED_ROWS = 200_000
 """Keys are encoded on many rows, since a rare level shows its worth only then. The probe needs far fewer."""
-PROBED_CELLS = 3_000_000
+PROBED_CELLS = 2_000_000
 FEWEST_ROWS = 40
 
 

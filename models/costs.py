@@ -1,13 +1,34 @@
 """What a member should take to train, and how to make it take less."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from oofstack.models.portfolio import Entry, Shape
+from oofstack.competition.contest import Contest
+
+Entry: TypeAlias = dict[str, Any]
 
 SEARCHED_COLUMNS = 48
 FASTEST_PACE = 6.0
 FEWEST_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    test_rows: int
+    columns: int
+    outputs: int
+    fits: int
+    """Per member."""
+
+    @classmethod
+    def of(cls, contest: Contest) -> "Shape":
+        widths = {"id": 0, "number": 1, "category": 2, "date": 8, "text": 30}
+        columns = sum(widths[kind] for kind in contest.kinds.values())
+        test_rows = 0 if contest.test is None else len(contest.test_ids)
+        fits = len(contest.plan.folds) + contest.plan.needs_refit
+        return cls(contest.plan.rows, test_rows, max(columns, 1), len(contest.truth.outputs), fits)
 
 
 def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
@@ -17,13 +38,16 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
     columns = shape.columns + SEARCHED_COLUMNS * any(str(name).startswith("search") for name in entry.get("blocks", ()))
     match entry["model"]:
         case "linear":
-            fit = 0.05 + rows * (columns + 10) * shape.outputs**0.7 * 2.5e-7 + predicted * columns * 1e-7
+            fit = 0.15 + rows**0.6 * (columns + 10) * shape.outputs**0.6 * 1.5e-5 + (rows + predicted) * columns * 2e-8
         case "mlp":
-            fit = 0.5 + entry.get("effort", 1.0) * min(rows * 1.5e-4, 3 + rows * 1e-5) + predicted * 1e-5
+            fit = 0.1 + entry.get("effort", 1.0) * max(
+                0.5, min(rows / 8000, 1.7 * (rows / 25_000) ** 0.35), rows * 6e-6
+            )
+            fit += (rows + predicted) * columns * 4e-8
         case "kernel":
             fit = 0.5 + min(rows, 4000) ** 3 * 3e-11
         case family:
-            trees = 700 / entry.get("pace", 1.0) * shape.outputs * (3 if family == "catboost" else 1)
+            trees = 700 / entry.get("pace", 1.0) * shape.outputs**0.7 * (3 if family == "catboost" else 1)
             fit = trees * (2e-4 + rows * (columns + 25) * 1.2e-9 + predicted * 3e-8)
     handling = (shape.rows + shape.test_rows) * columns * 2e-8
     return float(shape.fits * (handling + fit * entry.get("seeds", 1)))
@@ -31,11 +55,11 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
 
 def search_cost(shape: Shape) -> float:
     """Processor seconds for the search and its columns in all folds, which members share."""
-    return shape.fits * (0.3 + min(shape.rows, 200_000) * 1.5e-5 + (shape.rows + shape.test_rows) * 4e-6)
+    return shape.fits * (0.4 + min(shape.rows, 200_000) * 4e-6 + (shape.rows + shape.test_rows) * 2e-6)
 
 
-def shrink(entry: Entry, shape: Shape, seconds: float, *, fewest_rows: float) -> Entry | None:
-    """The member, made to fit `seconds`: first by larger steps, then by a share of the rows down to `fewest_rows`."""
+def shrink(entry: Entry, shape: Shape, seconds: float, *, fewest_rows: float) -> Entry:
+    """The member, brought as near to `seconds` as it goes: by larger steps, then by a share of the rows."""
     entry = dict(entry)
     while estimate(entry, shape) > seconds:
         boosted = entry["model"] in ("lightgbm", "xgboost")
@@ -48,5 +72,5 @@ def shrink(entry: Entry, shape: Shape, seconds: float, *, fewest_rows: float) ->
         elif shape.rows * entry.get("bagging", 1.0) / 1.3 >= fewest_rows:
             entry["bagging"] = round(entry.get("bagging", 1.0) / 1.3, 5)
         else:
-            return None
+            break
     return entry

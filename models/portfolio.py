@@ -1,56 +1,39 @@
 """The default plan, and what a budget may add to it. Both follow the table's shape alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count
-from typing import Any, TypeAlias
 
-from oofstack.competition.contest import Contest
-
-Entry: TypeAlias = dict[str, Any]
+from oofstack.models.costs import Entry, Shape, shrink
 
 SEARCHED = ["default", "search"]
 KERNEL_ROWS = 3000
 
 
-@dataclass(frozen=True)
-class Shape:
-    rows: int
-    test_rows: int
-    columns: int
-    outputs: int
-    fits: int
-    """Per member."""
-
-    @classmethod
-    def of(cls, contest: Contest) -> "Shape":
-        widths = {"id": 0, "number": 1, "category": 2, "date": 8, "text": 30}
-        columns = sum(widths[kind] for kind in contest.kinds.values())
-        test_rows = 0 if contest.test is None else len(contest.test_ids)
-        fits = len(contest.plan.folds) + contest.plan.needs_refit
-        return cls(contest.plan.rows, test_rows, max(columns, 1), len(contest.truth.outputs), fits)
-
-
 def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
-    """Members by name, the cheap baseline first."""
+    """Members by name, the cheap baselines first. On a large or many-class table, boosters take larger steps."""
     plan: dict[str, Entry] = {
         "linear": {"model": "linear", "blocks": SEARCHED},
         "lightgbm": {"model": "lightgbm", "pace": 2.0},
+        "mlp": {"model": "mlp", "blocks": SEARCHED},
+        "xgboost": {"model": "xgboost", "blocks": SEARCHED, "colsample_bytree": 0.3},
         "lightgbm-extra": {
             "model": "lightgbm",
             "blocks": SEARCHED,
             "extra_trees": True,
-            "pace": 1.3,
             "feature_fraction": 0.4,
+            "pace": 1.3,
         },
-        "xgboost": {"model": "xgboost", "blocks": SEARCHED, "colsample_bytree": 0.3},
-        "mlp": {"model": "mlp", "blocks": SEARCHED},
-        "mlp-plain": {"model": "mlp"},
+        "mlp-local": {"model": "mlp", "blocks": ["default", "neighbours(dimensions=0)"]},
         "catboost": {"model": "catboost"},
     }
     if shape.rows <= KERNEL_ROWS or list(families) == ["kernel"]:
         plan["kernel"] = {"model": "kernel"}
-    return {name: entry for name, entry in plan.items() if entry["model"] in families}
+    seconds = shape.fits * (2 + shape.rows * 2e-5)
+    return {
+        name: entry if entry["model"] == "mlp" else shrink(entry, shape, seconds, fewest_rows=shape.rows)
+        for name, entry in plan.items()
+        if entry["model"] in families
+    }
 
 
 def further_members(shape: Shape, family: str) -> Iterator[Entry]:

@@ -35,6 +35,7 @@ WRAPPER_ONLY = (
     "importance_type",
     "missing",
 )
+SKETCHED_ROWS = 25_000
 MOST_LEVELS = 256
 """Rarer levels count as missing. XGBoost gives each level a bin, and over-fits on thousands of them."""
 
@@ -164,7 +165,14 @@ def _typed(matrix: Matrix) -> dict[str, Any]:
 
 
 def _binned(matrix: Matrix, binning: dict[str, Any]) -> xgboost.DMatrix:
-    return xgboost.QuantileDMatrix(_capped(matrix), **_typed(matrix), **binning)
+    """Finding the bins takes far longer than filling them, so on a large table they come from a sample."""
+    values, options = _capped(matrix), {**_typed(matrix), **binning}
+    if len(values) > 2 * SKETCHED_ROWS:
+        # Each column's largest value is among them, so that every level of a category has a bin.
+        largest = [np.nan_to_num(column, nan=-np.inf).argmax() for column in values.T]
+        taken = np.append(np.random.default_rng(0).choice(len(values), SKETCHED_ROWS, replace=False), largest)
+        options["ref"] = xgboost.QuantileDMatrix(values[taken], **options)
+    return xgboost.QuantileDMatrix(values, **options)
 
 
 def _plain(matrix: Matrix, threads: int) -> xgboost.DMatrix:

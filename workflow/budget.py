@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 
-from oofstack.models.costs import FEWEST_ROWS, estimate, search_cost, shrink
-from oofstack.models.portfolio import Entry, default_plan, further_members
+from oofstack.models.costs import FEWEST_ROWS, Entry, estimate, search_cost, shrink
+from oofstack.models.portfolio import default_plan, further_members
 from oofstack.trainer import Trainer
 
 FIRST_SHARE = 0.1
@@ -84,8 +84,7 @@ class _Scheduler:
                 if search_cost(self.shape) + estimate(entry, self.shape) > seconds
                 else entry
             )
-            least = {**plain, "bagging": min(FEWEST_ROWS / self.shape.rows, 1.0)}
-            self._pick(name, shrink(plain, self.shape, seconds, fewest_rows=FEWEST_ROWS) or least)
+            self._pick(name, shrink(plain, self.shape, seconds, fewest_rows=FEWEST_ROWS))
 
     def top_up(self) -> None:
         """Keep the cores busy, but pick no further ahead than that, since each finished member sharpens the guesses."""
@@ -147,7 +146,9 @@ class _Scheduler:
                 seconds -= search_cost(self.shape) * self._slowness(None)
         has_booster = any(pick["model"] != "linear" for pick in self.picks.values())
         fewest = self.shape.rows / 2 if has_booster else FEWEST_ROWS
-        return shrink(entry, self.shape, MEMBER_SHARE * seconds / self._slowness(entry["model"]), fewest_rows=fewest)
+        seconds *= MEMBER_SHARE / self._slowness(entry["model"])
+        entry = shrink(entry, self.shape, seconds, fewest_rows=fewest)
+        return entry if estimate(entry, self.shape) <= seconds else None
 
     def _slowness(self, family: str | None) -> float:
         """Measured seconds over estimated ones. A family not yet tried is taken to be no quicker than estimated."""

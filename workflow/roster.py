@@ -9,9 +9,10 @@ from typing import Any
 from oofstack.competition.errors import UserError, unknown
 from oofstack.features.defaults import default_blocks
 from oofstack.features.graph import FeatureGraph
+from oofstack.models.costs import Shape
 from oofstack.models.families import BUILT_IN, Family, find_family
 from oofstack.models.member import Member, make_member
-from oofstack.models.portfolio import Shape, default_plan
+from oofstack.models.portfolio import default_plan
 from oofstack.models.runner import PickedRunner, Runner
 from oofstack.workspace import BLOCKS, Workspace
 

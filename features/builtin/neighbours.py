@@ -51,9 +51,10 @@ class Neighbours:
         codes = {name: bin_codes(column) for name, column in rows.iloc[judged].items()}
         shares = pd.Series({name: explained_share(own, targets[judged]) for name, own in codes.items()})
         shares = shares.sort_values(ascending=False, kind="stable")
-        best = shares.iloc[: self.dimensions]
-        stretch = np.maximum(best.to_numpy(), 1e-6) ** 0.25
-        self.spaces[""] = _Points(rows[best.index], stretch / stretch.max(), targets)
+        if self.dimensions:
+            best = shares.iloc[: self.dimensions]
+            stretch = np.maximum(best.to_numpy(), 1e-6) ** 0.25
+            self.spaces[""] = _Points(rows[best.index], stretch / stretch.max(), targets)
         fine = [name for name in shares.index[:PAIR_COLUMNS] if rows[name].iloc[judged].nunique() > PAIR_LEVELS]
         gains = {
             (first, second): explained_share(codes[first] * (codes[second].max() + 1) + codes[second], targets[judged])
