@@ -1,5 +1,6 @@
 """From a competition's sheets to the values that the store keeps for it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -9,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from oofstack.competition.arrays import Array
-from oofstack.competition.cells import TEXT, Cells, Sheet, stacked
+from oofstack.competition.cells import TEXT, Cells, Sheet, as_text, stacked
 from oofstack.competition.choices import Choices
-from oofstack.competition.columns import Column, level_read_as_missing, type_column
+from oofstack.competition.columns import Column, level_read_as_missing, type_column, unseen_levels
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.hashing import digest
 from oofstack.competition.labels import find_truth
@@ -28,6 +29,7 @@ from oofstack.competition.truth import Truth
 
 def assemble(choices: Choices, sheets: Sheets, own: Mapping[str, Metric]) -> dict[str, Any]:
     """The parts of a contest's record. "facts" holds all that is not a table or an array."""
+    _refuse_totals(sheets.train)
     truth, metric = find_truth(choices, sheets.train, sheets.sample, sheets.shape, own)
     metrics = [metric, *secondary_metrics(choices.settings, truth, own)]
     layout = _layout(choices, sheets, truth, metric)
@@ -56,6 +58,7 @@ def assemble(choices: Choices, sheets: Sheets, own: Mapping[str, Metric]) -> dic
         parts |= _test_parts(
             choices, sheets, test, layout, {name: one.values[len(truth) :] for name, one in columns.items()}
         )
+        choices.notes += unseen_levels(rows, parts["test"])
     types = {name: column.kind for name, column in columns.items()}
     choose_scheme(choices, rows.iloc[: len(train)], parts.get("test"), types, truth)
 
@@ -97,6 +100,19 @@ def assemble(choices: Choices, sheets: Sheets, own: Mapping[str, Metric]) -> dic
     }
     stored = {"train": rows, "first_row": rows.iloc[:1], "train_ids": text_frame({"id": ids})}
     return parts | stored | {"truth": truth, "plan": plan, "facts": facts}
+
+
+def _refuse_totals(train: Sheet) -> None:
+    """A spreadsheet's last line of sums would pass for a class of its own, or for a vast outlier."""
+    first = next(iter(train.columns.values()))
+    last = "".join(as_text(first[-1:]).drop_null().to_pylist())
+    if (
+        re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE)
+        and as_text(first).index(last).as_py() == len(first) - 1
+    ):
+        raise UserError(
+            f"The last line of {train.name} starts with {last!r}, and looks like a row of totals. Remove it."
+        )
 
 
 def secondary_metrics(settings: Settings, truth: Truth, own: Mapping[str, Metric]) -> tuple[Metric, ...]:

@@ -130,3 +130,15 @@ def _lost(name: str, cells: Cells, missing: Array, what: str) -> str | None:
         return None
     example = cells[int(np.argmax(missing & flags(cells.is_valid())))].as_py()
     return f"Column {name!r}: {count:,} of its cells, such as {example!r}, are not {what} and count as missing."
+
+
+def unseen_levels(train: pd.DataFrame, other: pd.DataFrame) -> list[str]:
+    """A note for each column of few levels that the other rows mostly spell otherwise, as in another letter case."""
+    notes = []
+    for name in train.select_dtypes("category"):
+        known, given = train[name].dropna().unique(), other[name].dropna()
+        if len(known) <= len(train) / 20 and len(given) and (unseen := given[~given.isin(known)]).size > len(given) / 2:
+            notes.append(
+                f"Most values of {name!r} in the rows to predict, such as {unseen.iloc[0]!r}, never occur in training."
+            )
+    return notes

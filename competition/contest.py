@@ -1,6 +1,6 @@
 """A competition as the other layers see it: typed rows, the truth, the folds, the metric and the submission's shape."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +49,8 @@ class Contest:
     secondary: tuple[Metric, ...]
     rows_key: str
     """A digest of the training rows' ids and labels, extra rows left out."""
+    test_key: str
+    """A digest of the files that the test rows come from, whatever settings they are read with."""
     extra_rows: int
     """How many rows of the original data follow the training rows, in `train`, `train_ids` and `truth`."""
     original: Ref | None
@@ -79,7 +81,9 @@ class Contest:
         """A side table, read and typed on first use."""
         return self._tables.get(name)
 
-    def read_rows(self, source: Path | pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+    def read_rows(
+        self, source: Path | pd.DataFrame, tell: Callable[[str], None] = lambda note: None
+    ) -> tuple[pd.DataFrame, Array]:
         """New rows in the stored types, and their ids. Levels never seen before follow the stored categories."""
         settings, types = self.settings, self._facts["types"]
         dialect = settings.model_copy(update={"decimal": settings.decimal or self._facts["decimal"]})
@@ -104,6 +108,8 @@ class Contest:
                 cells = as_text(cells).fill_null(self._facts["lost_levels"][name])
             column = type_column(name, cells, kind, settings.day_first if day_first is None else day_first)
             columns[name] = conform(column, dtypes[name])
+            if column.note:
+                tell(column.note)
         if self.extra_rows:
             columns[FLAG] = np.zeros(len(sheet), dtype=np.int64)
         rows, ids = pd.DataFrame(columns), row_ids(sheet, settings.id)
@@ -165,6 +171,7 @@ def open_contest(
         metric=find_metric(settings.metric or "", metrics, ranking=truth.task == "ranking"),
         secondary=secondary_metrics(settings, truth, metrics),
         rows_key=facts["rows_key"],
+        test_key=facts["test_key"],
         extra_rows=facts["extra_rows"],
         original=parts.get("original"),
         original_truth=store.get(parts["original_truth"]) if "original_truth" in parts else None,

@@ -1,17 +1,13 @@
 """The one loop that owns order, reuse, deadlines, memory and retries. It alone writes to the store."""
 
-import io
 import json
-import marshal
 import sys
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
-import cloudpickle
 import psutil
 from threadpoolctl import threadpool_limits
 
@@ -19,23 +15,14 @@ from oofstack.competition.errors import UserError
 from oofstack.competition.executor import Executor
 from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.hashing import digest
+from oofstack.competition.shipping import Shipper
 from oofstack.competition.steps import Input, Part, Source, Step, map_leaves, recipe
 from oofstack.competition.store import Record, Ref, Store
-from oofstack.competition.usercode import user_modules
 from oofstack.competition.worker import Failure, Finished, Order, attempt
 
 
 class StepError(UserError):
     """A step failed, and what was asked for cannot do without it."""
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps the file's name in the user's code, which cloudpickle drops, so that a failure can name its line."""
-
-    def reducer_override(self, value: object) -> Any:
-        return (
-            (marshal.loads, (marshal.dumps(value),)) if isinstance(value, CodeType) else super().reducer_override(value)
-        )
 
 
 class Coordinator:
@@ -68,7 +55,7 @@ class Coordinator:
         self._outcomes: dict[str, Record | Failure] = {}
         self._retried: set[str] = set()
         self._fingerprints: dict[int, tuple[object, str]] = {}
-        self._user_modules = list(user_modules().values())
+        self._shipper = Shipper()
 
     def run(self, steps: Iterable[Step]) -> None:
         """Finish these steps, or raise for the first that fails."""
@@ -118,6 +105,14 @@ class Coordinator:
                 upstream = step.upstream()
                 self.add(upstream)
                 self._waiting[step] = upstream
+
+    def holds(self, steps: Collection[Step]) -> bool:
+        """Whether these steps are all stored. None is started."""
+        waiting, self._waiting = self._waiting, {}
+        self.add(steps)
+        self.reuse()
+        self._waiting = {step: upstream for step, upstream in waiting.items() if not self.ended(step)}
+        return all(step in self.done for step in steps)
 
     def drop(self, steps: Iterable[Step]) -> None:
         """Give up on these steps, if they have not started. What waits for them fails."""
@@ -196,6 +191,7 @@ class Coordinator:
     def _fingerprint(self, value: object) -> str:
         if id(value) not in self._fingerprints:
             self._fingerprints[id(value)] = value, fingerprint(value)  # holding the value keeps its id from reuse
+            self._shipper.note_modules()
         return self._fingerprints[id(value)][1]
 
     def _start(self, ready: list[Step]) -> None:
@@ -219,19 +215,9 @@ class Coordinator:
                 self._on_progress(step, ended, ended + len(self._waiting))
 
     def _order(self, step: Step) -> Order:
-        # The worker gets the very code that was fingerprinted, whatever has happened to its file since.
-        modules = [module for module in self._user_modules if sys.modules.get(module.__name__) is module]
-        call = io.BytesIO()
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            _Pickler(call).dump((step.function, self.refs(step.inputs), dict(step.params)))
-        finally:
-            for name in {module.__name__ for module in modules}:
-                cloudpickle.unregister_pickle_by_value(sys.modules[name])
-        return Order(
-            call.getvalue(), step.threads, step.libraries, self.store.folder, tuple(sys.path), self._folder, self._run
-        )
+        call = self._shipper.dumps((step.function, self.refs(step.inputs), dict(step.params)))
+        place = (self.store.folder, tuple(sys.path), self._folder)
+        return Order(call, step.threads, step.libraries, *place, dict(self._shipper.sources), self._run)
 
     def _finish(self, step: Step, outcome: Finished | Failure) -> None:
         key = self.keys[step]

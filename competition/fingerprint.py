@@ -181,12 +181,16 @@ class _Walk:
 
     def _namespace(self, namespace: dict[str, Any]) -> list[tuple[str, Any]]:
         self._note_folder(namespace)
-        return [(name, namespace[name]) for name in sorted(namespace) if not _MODULE_BOOKKEEPING.fullmatch(name)]
+        return [(name, namespace[name]) for name in defined_names(namespace)]
 
     def _note_folder(self, namespace: Mapping[str, Any]) -> None:
         folder = _folder(namespace)
         if folder and str(folder) not in self.folders:
             self.folders.append(str(folder))
+
+
+def defined_names(namespace: Mapping[str, Any]) -> list[str]:
+    return [name for name in sorted(namespace) if not _MODULE_BOOKKEEPING.fullmatch(name)]
 
 
 def _folder(namespace: Mapping[str, Any]) -> Path | None:

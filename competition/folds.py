@@ -51,6 +51,11 @@ class Scheme:
         return [(fit, valid) for fit, valid in splits if len(fit) and len(valid)]
 
 
+def within(taken: Array, rows: Array) -> Array:
+    """Where, in the sample `taken`, those of `rows` lie that it holds."""
+    return np.flatnonzero(np.isin(taken, rows, kind="table"))
+
+
 def forward_splits(times: Array, count: int, gap: float) -> list[Split]:
     """Cut time into `count + 1` spans of about equal rows. Each span but the first is fitted on what came before."""
     ordered = np.sort(times)

@@ -1,7 +1,8 @@
 """From the target's cells to the task, the metric and the labels."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -77,8 +78,11 @@ def find_truth(
         raise UserError(f"There is nothing to learn from {train.name}: {target}. Check --target.")
     asked = shape.outputs if shape and shape.per != "period" else []
     per_class = len(asked) == target.levels and bool(target.classes and match_names(asked, target.classes))
+    placeholders = stacked([sample[name][:1000] for name in asked]) if sample and asked else None
+    if target.whole and placeholders is not None and "." not in "".join(as_text(placeholders.drop_null()).to_pylist()):
+        # pandas saves 1 as 1.0 in a column with a gap, and the competition would not know that label.
+        target = replace(target, classes=[re.sub(r"\.0*$", "", name) for name in target.classes])
     if choices.settings.metric is None:
-        placeholders = stacked([sample[name][:1000] for name in asked]) if sample and asked else None
         choices.infer("metric", *_implied_metric(choices, target, placeholders, per_class and not target.several))
     settings = choices.settings
     metric = find_metric(settings.metric or "", own, ranking=bool(settings.query) or settings.task == "ranking")
@@ -86,6 +90,10 @@ def find_truth(
     classes = _order_classes(choices, target, task, metric, asked)
     truth = Truth(task, np.empty((0, len(targets))), tuple(targets), tuple(classes))
     labels = read_labels(train, truth)
+    if alike := [name for name in classes if name != name.lower() and name.lower() in classes]:
+        choices.notes.append(
+            f"Classes differ only in letter case, as {alike[0]!r} and {alike[0].lower()!r}. Is that meant?"
+        )
     if metric.loss(truth) == "squared_log" and (labels < 0).any():
         raise UserError(f"The metric {metric.name!r} takes logs, but {target.name} has negative values. Try rmse.")
     if task == "ranking" and (labels < 0).any():

@@ -66,6 +66,7 @@ def open_record(
         for role in filter(files.__contains__, _ROLES):
             choices.infer(role, files[role].name, "of its name")
         parts = assemble(choices, read_sheets(choices, sources), metrics)
+        parts["facts"]["test_key"] = digest(*(contents.get(role, "") for role in ("test", "sample", "join")))
         _check_same_competition(store, latest, parts["facts"], place, workspace)
         record = Record("contest", {name: store.put(value) for name, value in parts.items()})
         store.note(key, record)

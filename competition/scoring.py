@@ -39,10 +39,12 @@ def cross_validated(metric: Metric, truth: Truth, folds: Sequence[Fold], answers
 
 
 def score_outputs(metric: Metric, truth: Truth, folds: Sequence[Fold], outputs: Array) -> Score:
-    """Score out-of-fold `outputs` (repeat, row, output) under the metric's plain rule."""
-    return cross_validated(
-        metric, truth, folds, np.stack([metric.answers(truth, np.nan_to_num(one)) for one in outputs])
-    )
+    return cross_validated(metric, truth, folds, plain_answers(metric, truth, outputs))
+
+
+def plain_answers(metric: Metric, truth: Truth, outputs: Array) -> Array:
+    """Out-of-fold `outputs` (repeat, row, output) under the metric's plain rule."""
+    return np.stack([metric.answers(truth, np.nan_to_num(one)) for one in outputs])
 
 
 def paired_stderr(differences: Array, folds: Sequence[Fold]) -> float:

@@ -19,7 +19,7 @@ def _spelt(value: object) -> object:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int) else value
 
 
 def _encoding(name: str) -> str:

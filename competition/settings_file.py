@@ -87,18 +87,21 @@ def write_settings(path: Path, contest: "Contest", overrides: Mapping[str, Any])
     _save(path, before, text[:top] + tomlkit.dumps(added) + text[top:])
 
 
-def set_entry(path: Path, table: str, name: str, value: dict[str, Any] | None) -> None:
-    """Add or replace `[table.name]`, or remove it if `value` is None."""
+def set_entry(path: Path, table: str, name: str, value: dict[str, Any]) -> None:
+    """Add or replace `[table.name]`."""
     before = _text(path)
     document = _parse(path, before)
-    if document.unwrap().get(table, {}).get(name) == value:
-        return
-    entries = document.setdefault(table, tomlkit.table(is_super_table=True))
-    if value is None:
-        del entries[name]
-    else:
-        entries[name] = _as_toml(f"{table}.{name}", {key: item for key, item in value.items() if item is not None})
-    _save(path, before, tomlkit.dumps(document))
+    if document.unwrap().get(table, {}).get(name) != value:
+        document.setdefault(table, tomlkit.table(is_super_table=True))[name] = _as_toml(f"{table}.{name}", value)
+        _save(path, before, tomlkit.dumps(document))
+
+
+def fits_toml(table: Mapping[str, Any]) -> bool:
+    """TOML has no way to write None, for one."""
+    try:
+        return bool(tomlkit.item(dict(table)) is not None)
+    except TOMLKitError:
+        return False
 
 
 def _as_toml(name: str, table: dict[str, Any]) -> Item:

@@ -93,7 +93,8 @@ def list_tables(data: Path) -> list[DataFile]:
     if data.is_dir():
         paths = [path for path in sorted(data.iterdir()) if _is_table(path.name) and path.is_file()]
         archives = list(data.glob("*.zip"))
-        return list_tables(archives[0]) if not paths and len(archives) == 1 else [DataFile(path) for path in paths]
+        inner = archives or [path for path in data.iterdir() if path.is_dir() and not path.name.startswith((".", "_"))]
+        return list_tables(inner[0]) if not paths and len(inner) == 1 else [DataFile(path) for path in paths]
     if data.suffix.lower() != ".zip":
         return [named_file(data)]
     try:
@@ -106,6 +107,8 @@ def list_tables(data: Path) -> list[DataFile]:
 def named_file(path: Path) -> DataFile:
     if _is_answer_key(path.name):
         raise UserError(f"{path.name} looks like an answer key, and those are never read. If it is not, rename it.")
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a CSV or Parquet file.")
     return DataFile(path)
 
 

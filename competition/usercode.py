@@ -5,9 +5,13 @@ import site
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.machinery import NamespaceLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 
 @cache
@@ -26,23 +30,55 @@ def is_user_module(name: str | None, filename: str | None) -> bool:
     return not installed and Path(filename).is_absolute()
 
 
-def user_modules() -> dict[str, ModuleType]:
-    """The user's modules that have been imported, by name."""
-    return {
-        name: module
-        for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType)
-        and name not in ("__main__", "__mp_main__")
-        and is_user_module(name, object.__getattribute__(module, "__dict__").get("__file__"))
-    }
+def user_modules() -> dict[str, Path]:
+    """The file of each module of the user's that has been imported. A plain folder gets the `__init__.py` it lacks."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and name not in ("__main__", "__mp_main__"):
+            namespace = object.__getattribute__(module, "__dict__")  # a lazy module would load on any other access
+            file = namespace.get("__file__")
+            if file is None and isinstance(namespace.get("__loader__"), NamespaceLoader):
+                with suppress(KeyError):  # its parent is gone
+                    file = next((str(Path(folder, "__init__.py")) for folder in namespace["__path__"]), None)
+            if is_user_module(name, file):
+                found[name] = Path(file)
+    return found
 
 
-def forget_modules(folder: Path | None = None) -> None:
-    """Make the next import of the user's modules (those under `folder`, if given) read their files again."""
-    for name, module in user_modules().items():
-        if folder is None or Path(module.__file__ or "").is_relative_to(folder):
+def forget_modules(outdated: Callable[[Path], bool] = lambda path: True) -> None:
+    """Make the next import of the user's modules, or of those whose files are `outdated`, read them again."""
+    for name, path in user_modules().items():
+        if outdated(path):
             del sys.modules[name]
     importlib.invalidate_caches()
+
+
+@contextmanager
+def files_opened() -> Iterator[set[Path]]:
+    """Collects the files that Python opens meanwhile, libraries' own aside."""
+    _listen_for_opens()
+    opened: set[Path] = set()
+    _collecting.append(opened)
+    try:
+        yield opened
+    finally:
+        _collecting.pop()
+
+
+_collecting: list[set[Path]] = []
+
+
+@cache
+def _listen_for_opens() -> None:
+    """Once, since such a hook can never be removed."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if _collecting and event == "open" and isinstance(arguments[0], str | Path) and "r" in (arguments[1] or ""):
+            path = Path(arguments[0]).absolute()
+            if not str(path).startswith((*_library_folders(), "/proc/", "/sys/", "/dev/")) and path.suffix != ".pyc":
+                _collecting[-1].add(path)
+
+    sys.addaudithook(note)
 
 
 def describe_failure(error: BaseException) -> str:

@@ -12,8 +12,10 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import CodeType
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from oofstack.competition.errors import UserError
 from oofstack.competition.usercode import describe_failure, forget_modules
@@ -34,6 +36,8 @@ class Order:
     import_path: tuple[str, ...]
     folder: Path
     """The working folder, against which users' blocks open their files."""
+    sources: Mapping[str, tuple[str, bytes]]
+    """The path and text of the user's modules as they were fingerprinted, for imports within a function."""
     run: str
     """Changes whenever the user's modules may have."""
 
@@ -51,6 +55,22 @@ class Failure:
     worker_died: bool = False
 
 
+class _ShippedSource(SourceFileLoader):
+    """Imports a user's module from the text that came with the order, whatever has happened to its file since."""
+
+    sources: ClassVar[Mapping[str, tuple[str, bytes]]] = {}
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in cls.sources:
+            return None
+        file = cls.sources[name][0]
+        return importlib.util.spec_from_file_location(name, file, loader=cls(name, file))
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.sources[fullname][1], self.path, "exec")
+
+
 _current_run = ""
 
 
@@ -64,6 +84,8 @@ def start(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the coordinator decides
     os.dup2(2, 1)  # what users' code prints must stay out of --json's output
     sys.dont_write_bytecode = True  # bytecode files miss an edit of the same size within one second
+
+    sys.meta_path.insert(0, _ShippedSource)
 
     def follow_parent() -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -97,6 +119,7 @@ def perform(order: Order) -> Finished | Failure:
             sys.path[:] = order.import_path
             os.chdir(order.folder)
             forget_modules()
+        _ShippedSource.sources = order.sources
         function, refs, params = pickle.loads(order.call)
     except Exception as error:
         return Failure(describe_failure(error))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from oofstack.competition.metrics import Metric
 from oofstack.competition.predictions import Predictions
 from oofstack.ensembles.choice import Procedure
 from oofstack.ensembles.diversity import correlations, residuals, spread_cases
@@ -36,7 +37,7 @@ def explain(
     procedure: Procedure,
 ) -> list[Verdict]:
     options = procedure.options
-    reasons = {} if screening is None else _measured(screening, procedure.pool)
+    reasons = {} if screening is None else _measured(screening, procedure.pool, procedure.metric)
     verdicts = []
     for name, member in members.items():
         kept = name in ensemble.members
@@ -60,7 +61,7 @@ def explain(
     return verdicts
 
 
-def _measured(screening: Screening, pool: Pool) -> dict[str, str]:
+def _measured(screening: Screening, pool: Pool, metric: Metric) -> dict[str, str]:
     names, kept = screening.sample.names, screening.weights > 0
     if len(names) == 1:
         return {names[0]: "the only member to weigh"}
@@ -71,6 +72,7 @@ def _measured(screening: Screening, pool: Pool) -> dict[str, str]:
     behind = (alone - alone.min()) / (screening.quadratic.value.sum() or 1.0)
     root = 2 if pool.space.loss in ("squared", "squared_log") else 1  # so that a gain reads as one in RMSE
     together = screening.loss(kept)
+    basis = " by its smooth loss" if metric.takes in ("label", "top") else ""
     reasons = {}
     for index, name in enumerate(names):
         others = kept & (np.arange(len(names)) != index)
@@ -79,10 +81,9 @@ def _measured(screening: Screening, pool: Pool) -> dict[str, str]:
         elif kept[index]:
             gain = (screening.loss(others) - together) / root
             adds = f"adds {100 * gain:.2g}%" if gain >= 5e-5 else "the others could stand in for it"
-            standing = (
-                "best alone" if index == alone.argmin() else "weak alone" if behind[index] > WEAK else "strong alone"
-            )
-            reasons[name] = f"{standing}, {'and' if (gain >= 5e-5) != (standing == 'weak alone') else 'but'} {adds}"
+            standing = "weak alone" if behind[index] > WEAK else "strong alone"
+            joint = "and" if (gain >= 5e-5) != (standing == "weak alone") else "but"
+            reasons[name] = f"{standing}{basis}, {joint} {adds}"
         else:
             copied = screening.copies.get(name) or screening.twins.get(name)
             like = names.index(copied) if copied else int(np.where(others, alike[index], -2).argmax())

@@ -11,7 +11,7 @@ from oofstack.competition.errors import UserError
 from oofstack.features.block import Block
 from oofstack.features.frames import where
 
-SAMPLE_ROWS = 64
+SAMPLE_ROWS, SINGLE_ROWS = 64, 4
 
 Compute = Callable[[Array], pd.DataFrame]
 """The block's columns for the rows at these positions, were they the only rows."""
@@ -37,8 +37,19 @@ def check_unchanged(block: Block, before: pd.DataFrame, after: pd.DataFrame) -> 
         )
 
 
-def check_row_wise(block: Block, whole: pd.DataFrame, positions: Array, part: pd.DataFrame) -> None:
-    column = first_difference(whole.iloc[positions], part)
+def check_single_rows(block: Block, whole: pd.DataFrame, positions: Array, compute: Compute) -> None:
+    """A sample holds all the common levels, and so hides codes that follow which levels there are."""
+    for position in positions[:SINGLE_ROWS, None]:
+        try:
+            alone = compute(position)
+        except Exception:  # as pandas may, on a lone row. Such a block is saved by the anchors
+            continue
+        shared = whole.select_dtypes("number").columns.intersection(alone.select_dtypes("number").columns)
+        check_row_wise(block, whole.iloc[position][shared], alone[shared])
+
+
+def check_row_wise(block: Block, expected: pd.DataFrame, found: pd.DataFrame) -> None:
+    column = first_difference(expected, found)
     if column is not None:
         remedy = 'Declare it @block(scope="table"), or make it a transformer, which learns from the training rows.'
         if block.name == "prepare":

@@ -81,7 +81,9 @@ def cross_fit(
     return nested.reindex(range(len(rows)))
 
 
-def apply_block(rows: pd.DataFrame, upstream: Frames, state: Any, code: Block, setting: Setting) -> dict[str, Any]:
+def apply_block(
+    rows: pd.DataFrame, upstream: Frames, state: Any, code: Block, setting: Setting, files: object
+) -> dict[str, Any]:
     return {"values": transform(code, state, given(code, rows, upstream, setting.kinds))}
 
 

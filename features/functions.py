@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from oofstack.competition.arrays import Array
+from oofstack.competition.errors import UserError
 from oofstack.features import checks
 from oofstack.features.block import Block
-from oofstack.features.frames import as_frame, given, plain, stack
+from oofstack.features.frames import as_frame, given, plain, stack, where
 
 Frames = Mapping[str, pd.DataFrame]
 
@@ -52,26 +53,55 @@ class _Call:
         result = self.block.maker(handed, **keywords, **self.setting.keywords(self.block, tables))
         if watch_input:
             checks.check_unchanged(self.block, rows, handed)
-        return as_frame(self.block, result, rows)
+        return self._in_order(as_frame(self.block, result, rows), rows)
+
+    def _in_order(self, values: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+        """A block that sorted the rows and dropped their index can still be followed, if it returned their ids."""
+        for name in values.columns.intersection(rows.columns):
+            if self.setting.kinds.get(name) == "id" and (given_back := pd.Index(plain(values[[name]])[name])).is_unique:
+                order = given_back.get_indexer(rows[name])
+                return (
+                    values.take(order).set_axis(rows.index) if (order >= 0).all() and rows[name].is_unique else values
+                )
+        return values
 
 
 def compute_rows(
-    rows: pd.DataFrame,
-    upstream: Frames,
-    tables: Mapping[str, Any],
-    code: Block,
-    setting: Setting,
-    files: object,
-    check: bool,
-) -> dict[str, pd.DataFrame]:
+    rows: pd.DataFrame, upstream: Frames, tables: Mapping[str, Any], code: Block, setting: Setting, files: object
+) -> dict[str, Any]:
+    """For a user's block this is the training rows' step. It also gives "anchors", a few rows with their values."""
     call = _Call(code, rows, upstream, tables, setting)
-    if code.built_in or not check:
+    if code.built_in:
         return {"values": call()}
     positions = checks.sample_positions(rows)
     part = call(positions, watch_input=True)
     values = call()
-    checks.check_row_wise(code, values, positions, part)
-    return {"values": values}
+    checks.check_row_wise(code, values.iloc[positions], part)
+    if not tables:  # else each call may be as slow as the whole
+        checks.check_single_rows(code, values, positions, call)
+    taken = {name: frame.iloc[positions] for name, frame in upstream.items()}
+    return {"values": values, "anchors": {"rows": rows.iloc[positions], "upstream": taken, "values": part}}
+
+
+def compute_anchored(
+    rows: pd.DataFrame,
+    upstream: Frames,
+    tables: Mapping[str, Any],
+    anchors: Mapping[str, Any],
+    code: Block,
+    setting: Setting,
+    files: object,
+) -> dict[str, pd.DataFrame]:
+    """Other rows go through a user's block behind the anchors.
+
+    pandas picks types and columns by the values that it meets, so a lone row could otherwise come out unlike the
+    training rows. And if the anchors come out differently in this company, the block is not row-wise after all.
+    """
+    upstream = {name: stack([anchors["upstream"][name], frame]) for name, frame in upstream.items()}
+    values = _Call(code, stack([anchors["rows"], rows]), upstream, tables, setting)()
+    expected = anchors["values"]
+    checks.check_row_wise(code, expected, values.iloc[: len(expected)].filter(expected.columns))
+    return {"values": values.iloc[len(expected) :]}
 
 
 def prepare_rows(
@@ -83,12 +113,16 @@ def prepare_rows(
         handed = plain(rows.iloc[positions].reset_index(drop=True)).copy()
         index = pd.DataFrame(index=handed.index)
         result = code.maker(handed)
-        return as_frame(code, handed if result is None else result, index)
+        result = handed if result is None else result
+        if isinstance(result, pd.DataFrame) and len(result) < len(index):
+            raise UserError(f"{where(code)} left rows out. To fit without some rows, give a member a `rule`.")
+        return as_frame(code, result, index)
 
     mended = mend(slice(None))
     if check:
         positions = checks.sample_positions(rows)
-        checks.check_row_wise(code, mended, positions, mend(positions))
+        checks.check_row_wise(code, mended.iloc[positions], mend(positions))
+        checks.check_single_rows(code, mended, positions, mend)
     columns = {**dict(rows.items()), **dict(mended.items())}
     texts = {name: plain(mended[[name]])[name] for name in mended if name in setting.kinds}
     return {"values": pd.DataFrame(columns | texts, copy=False)}

@@ -81,7 +81,7 @@ class FeatureGraph:
             return self._fit(name, fold)["values"]
         if not block.learns and block.scope == "table" and rows.whole is None:
             return self._table(name, fold, rows if rows.name == "new" else None)[rows.name]
-        return self._step(("values", name, fold, rows), lambda: self._apply(name, fold, rows))["values"]
+        return self._applied(name, fold, rows)["values"]
 
     def states(self, names: list[str], fold: Fold) -> dict[str, Source]:
         """What these blocks, and those that they build on, have learnt for the fold."""
@@ -94,7 +94,12 @@ class FeatureGraph:
         def build() -> Step:
             block = self._block(name)
             inputs = {**self._inputs(name, fold, self.train), **self.labelled(fold)}
-            params = {"code": block, "setting": self._setting(block), "seed": self._seed(name, fold), "probe": self.probe}
+            params = {
+                "code": block,
+                "setting": self._setting(block),
+                "seed": self._seed(name, fold),
+                "probe": self.probe,
+            }
             return Step("block", name, f"choice in {fold.name}", fitting.plan_block, inputs, params, ("lightgbm",))
 
         return self._step(("plan", name, fold), build)["params"]
@@ -169,7 +174,7 @@ class FeatureGraph:
             contest, tables = self.contest, dict[str, Input]()
             if block.built_in and "original" in block.parameter_names:
                 if contest.original is None or contest.original_truth is None:
-                    raise UserError(f"The block {block.name!r} needs the original data. Name it with --original.")
+                    raise UserError(f"The block {block.name!r} needs --original, with rows that every fold may fit on.")
                 tables["original"] = contest.original
                 tables["original_truth"] = self.store.put(working_truth(self._loss, contest.original_truth))
             for argument in block.arguments:
@@ -224,11 +229,14 @@ class FeatureGraph:
         title = f"{name}, {fold.name}"
         return title, self.saved.get(title) or self._fit(name, fold)["state"]
 
+    def _applied(self, name: str, fold: Fold, rows: RowSet) -> Step:
+        return self._step(("values", name, fold, rows), lambda: self._apply(name, fold, rows))
+
     def _apply(self, name: str, fold: Fold, rows: RowSet) -> Step:
         block, detail = self._block(name), self._detail(name, fold, rows)
         if block.learns:
             inputs = {**self._inputs(name, fold, rows), "state": self._state(name, fold)[1]}
-            params = {"code": block, "setting": self._setting(block)}
+            params = self._params(block)
             return Step(
                 "block", name, detail, fitting.apply_block, inputs, params, getattr(block.maker, "libraries", ())
             )
@@ -236,8 +244,12 @@ class FeatureGraph:
             whole = self.values(name, fold, rows.whole)
             return Step("block", name, detail, functions.take_span, {"values": whole}, {"span": rows.span})
         inputs = {**self._inputs(name, fold, rows), "tables": self._tables(block)}
-        params = {**self._params(block), "check": rows == self.train}
-        return Step("block", name, detail, functions.compute_rows, inputs, params)
+        if block.built_in or rows == self.train:
+            return Step("block", name, detail, functions.compute_rows, inputs, self._params(block))
+        anchors = self._applied(name, fold, self.train)["anchors"]
+        return Step(
+            "block", name, detail, functions.compute_anchored, inputs | {"anchors": anchors}, self._params(block)
+        )
 
     def _table(self, name: str, fold: Fold, new: RowSet | None) -> Step:
         def build() -> Step:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from oofstack.competition.arrays import Array, Split
+from oofstack.competition.folds import within
 from oofstack.competition.truth import Truth
 from oofstack.features.block import built_in
 from oofstack.features.builtin.found import ARITHMETIC, SEARCHED, Feature, Found, feature_name, with_days
@@ -115,10 +116,7 @@ def _keep(proposed: list[Feature], gains: pd.Series, truth: Truth, most: int) ->
 def _subset(
     rows: pd.DataFrame, truth: Truth, splits: Sequence[Split], taken: Array
 ) -> tuple[pd.DataFrame, Truth, list[Split]]:
-    def within(positions: Array) -> Array:
-        return np.flatnonzero(np.isin(taken, positions, kind="table"))
-
-    narrowed = [(within(fit), within(valid)) for fit, valid in splits]
+    narrowed = [(within(taken, fit), within(taken, valid)) for fit, valid in splits]
     return rows.take(taken).reset_index(drop=True), truth[taken], [split for split in narrowed if all(map(len, split))]
 
 

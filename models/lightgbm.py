@@ -22,7 +22,10 @@ OBJECTIVES = {
     "absolute": "l1",
     "ranking": "lambdarank",
 }
-BINNING = ("max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "linear_tree", "use_missing", "zero_as_missing")
+BINNING = (
+    *("max_bin", "max_bin_by_feature", "min_data_in_bin", "bin_construct_sample_cnt", "forcedbins_filename"),
+    *("linear_tree", "use_missing", "zero_as_missing", "enable_bundle", "is_enable_sparse"),
+)
 TREES_AT_ONCE = 48
 
 

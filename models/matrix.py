@@ -42,7 +42,8 @@ def assemble(frames: Frames, columns: Columns, rows: Array | slice = slice(None)
         frame, name = frames[described["block"]], described["name"]
         if name not in frame:
             raise UserError(
-                f"The block {described['block']!r} gave the column {name!r} for training, but not for these rows."
+                f"The block {described['block']!r} gave the column {name!r} for training, but not for these rows. "
+                'Make its columns the same for any rows, or declare it @block(scope="table").'
             )
         if "levels" in described:
             codes = lookup(pd.Index(described["levels"]), frame[name].iloc[rows])

@@ -35,6 +35,14 @@ class Member(BaseModel):
         own = self.model_dump(exclude={"name", "settings", "options"}, exclude_defaults=True)
         return own | self.options.model_dump(exclude_defaults=True) | self.settings
 
+    def changed(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Its entry with these changes, which also override any tuned picks."""
+        picks = {
+            fold: {key: value for key, value in picked.items() if key not in changes}
+            for fold, picked in self.picks.items()
+        }
+        return {**self.entry(), "picks": picks, **changes}
+
     def with_settings(self, changes: Mapping[str, Any]) -> "Member":
         """A copy with other settings or training options, and no picks."""
         return make_member(self.name, {**self.entry(), "picks": {}, "picked_on": None, **changes})

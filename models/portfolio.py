@@ -6,6 +6,7 @@ from itertools import count
 from oofstack.models.costs import Entry, Shape, shrink
 
 SEARCHED = ["default", "search"]
+LOCAL = ["default", "neighbours(dimensions=0)"]
 KERNEL_ROWS = 3000
 
 
@@ -23,7 +24,8 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
             "feature_fraction": 0.4,
             "pace": 1.3,
         },
-        "mlp-local": {"model": "mlp", "blocks": ["default", "neighbours(dimensions=0)"]},
+        "mlp-local": {"model": "mlp", "blocks": LOCAL},
+        "lightgbm-residual": {"model": "lightgbm", "parent": "linear", "num_leaves": 16, "pace": 1.5, "seed": 1},
         "catboost": {"model": "catboost"},
     }
     if shape.rows <= KERNEL_ROWS or list(families) == ["kernel"]:
@@ -32,7 +34,7 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
     return {
         name: entry if entry["model"] == "mlp" else shrink(entry, shape, seconds, fewest_rows=shape.rows)
         for name, entry in plan.items()
-        if entry["model"] in families
+        if entry["model"] in families and entry.get("parent", entry["model"]) in families
     }
 
 
@@ -43,6 +45,7 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
     variants: dict[str, list[Entry]] = {
         "lightgbm": [
             {"blocks": wide, "extra_trees": True, "feature_fraction": 0.3, "num_leaves": 96, "pace": 0.7},
+            {"blocks": SEARCHED, "parent": "mlp-local", "num_leaves": 16, "feature_fraction": 0.3},
             {"blocks": SEARCHED, "num_leaves": 10, "feature_fraction": 0.3, "pace": 0.8},
             {"num_leaves": 90, "min_data_in_leaf": 5, "feature_fraction": 0.4, "max_bin": 1023, "pace": 0.5},
             {"blocks": wide, "extra_trees": True, "feature_fraction": 0.4, "num_leaves": 16, "pace": 0.7},
@@ -51,8 +54,11 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
             {"max_depth": 4, "max_bin": 1024, "max_cat_to_onehot": 64, "pace": 0.7},
             {"blocks": wide, "max_depth": 8, "min_child_weight": 5, "colsample_bytree": 0.2, "pace": 0.5},
         ],
-        "mlp": [{"effort": 2.0}, {"blocks": SEARCHED, "effort": 3.0}],
-        "linear": [{}],
+        "mlp": [
+            {"blocks": wide, "effort": 1.5},
+            {"blocks": LOCAL, "effort": 2.0},
+            {"blocks": ["default", "search(most=24)"]},
+        ],
         "catboost": [{"blocks": SEARCHED}],
         "kernel": [{"blocks": SEARCHED}] if shape.rows <= KERNEL_ROWS else [],
     }

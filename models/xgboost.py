@@ -64,7 +64,10 @@ class XGBoost(Model):
         binning = {"max_bin": params["max_bin"], "nthread": fitting.threads}
         # A field cannot be unset again, so bins are shared only among fits that set the same ones.
         recipe = (binning, examples.weights is None, examples.matrix.offset is None, sizes is None)
-        data = boosting.binned_once(examples.matrix, recipe, lambda: _binned(examples.matrix, binning))
+        if params["tree_method"] == "hist" and params.get("booster", "gbtree") == "gbtree":
+            data = boosting.binned_once(examples.matrix, recipe, lambda: _binned(examples.matrix, binning))
+        else:
+            data = _plain(examples.matrix, fitting.threads)
         caches = [_labelled(data, examples, sizes)]
         if fitting.watch is not None:
             watch = boosting.by_query(fitting.watch)[0]

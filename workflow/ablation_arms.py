@@ -90,8 +90,7 @@ class Arms:
     def setting(self, changes: Mapping[str, Any]) -> Trial:
         """All the changes together."""
         roster, title = self.bench.project.roster, ", ".join(f"{key}={value}" for key, value in changes.items())
-        picks = {fold: {**picked, **changes} for fold, picked in self.member.picks.items()}
-        entry = {**self.member.entry(), **changes, "picks": picks}
+        entry = self.member.changed(changes)
         if entry["model"] != self.member.model:  # one family's settings mean nothing to another
             entry = {**self.member.model_copy(update={"settings": {}, "picks": {}}).entry(), **changes}
         member = roster.member(self._title(f"with {title}"), entry)

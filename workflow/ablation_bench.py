@@ -10,8 +10,9 @@ import pandas as pd
 from oofstack.competition.arrays import Array
 from oofstack.competition.contest import Contest
 from oofstack.competition.errors import UserError
-from oofstack.competition.folds import Fold, FoldPlan
+from oofstack.competition.folds import Fold, FoldPlan, within
 from oofstack.competition.planning import make_plan
+from oofstack.competition.scoring import plain_answers
 from oofstack.competition.steps import Source, Step
 from oofstack.features.graph import FeatureGraph, RowSet
 from oofstack.models.member import Member
@@ -37,8 +38,6 @@ class Bench:
 
     def _moved(self, runner: Runner) -> Runner:
         member = runner.member
-        if member.picks and member.picked_on != self.project.contest.plan.key:
-            raise UserError(f"{member.name!r} was tuned on other folds, so these would flatter it. Tune it again.")
         if member.picks and any(fold.name not in member.picks for fold in self.contest.plan.folds):
             raise UserError(f"{member.name!r} was tuned fold by fold, so it has no further folds. Use --repeats 1.")
         return replace(runner, graph=self.graph, parent=runner.parent and self._moved(runner.parent))
@@ -52,8 +51,7 @@ class Bench:
 
     def answers(self, outputs: Array) -> Array:
         """Outputs (repeat, row, output) under the metric's plain rule. A row with none stays NaN."""
-        metric, truth = self.contest.metric, self.contest.truth
-        answers = np.stack([metric.answers(truth, np.nan_to_num(one)) for one in outputs])
+        answers = plain_answers(self.contest.metric, self.contest.truth, outputs)
         return np.where(np.isfinite(outputs).all(axis=2, keepdims=True), answers, np.nan)
 
 
@@ -127,11 +125,7 @@ def sample_rows(contest: Contest, count: int) -> Array:
 
 def sampled_plan(plan: FoldPlan, taken: Array) -> FoldPlan:
     """Every row stays on its side of every fold, so groups stay apart and time runs forward as before."""
-
-    def within(rows: Array) -> Array:
-        return np.flatnonzero(np.isin(taken, rows, kind="table"))
-
-    narrowed = (replace(fold, fit=within(fold.fit), valid=within(fold.valid)) for fold in plan.folds)
+    narrowed = (replace(fold, fit=within(taken, fold.fit), valid=within(taken, fold.valid)) for fold in plan.folds)
     folds = tuple(fold for fold in narrowed if len(fold.fit) and len(fold.valid))
     if not folds:
         raise UserError("The sample leaves no fold with rows on both sides. Leave out --quick.")

@@ -42,8 +42,7 @@ class Competition:
             settings["sample"] = settings.pop("sample_submission")
         frames = _take_frames(data, settings)
         path = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
-        overrides = {key: _plain(key, value) for key, value in settings.items() if value is not None}
-        asked = Request(path, None if workspace is None else Path(workspace), overrides, frames or None)
+        asked = Request(path, None if workspace is None else Path(workspace), _plain_settings(settings), frames or None)
         self._request = replace(asked, folder=asked.workspace.folder, jobs=jobs, progress=Progress(quiet))
 
     @property
@@ -56,8 +55,10 @@ class Competition:
 
     def run(self, *, force: Names = None, **settings: Any) -> Result:
         """Everything: features, models, the ensemble, the submission and the report. `settings` hold from now on."""
-        self._request = replace(self._request, overrides={**self._request.overrides, **settings})
-        return Result("run", launch("run.run", replace(self._fresh(), force=tuple(_names(force) or ()))))
+        overrides = {**self._request.overrides, **_plain_settings(settings)}
+        summary = launch("run.run", replace(self._fresh(), overrides=overrides, force=tuple(_names(force) or ())))
+        self._request = replace(self._request, overrides=overrides)
+        return Result("run", summary)
 
     def features(self, blocks: Names = None, fold: int | None = 0) -> "FoldFrames":
         """The fitting, validation and test frames as a fold's members see them. `fold=None` fits on all rows."""
@@ -220,6 +221,10 @@ def _take_frames(data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     if frames and isinstance(data, str | os.PathLike):
         raise UserError("Give the data either as files or as DataFrames, not some of each.")
     return frames
+
+
+def _plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _plain(key, value) for key, value in settings.items() if value is not None}
 
 
 def _plain(key: str, value: Any) -> Any:

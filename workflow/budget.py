@@ -8,7 +8,7 @@ from itertools import count, islice
 
 from oofstack.models.costs import FEWEST_ROWS, Entry, estimate, search_cost, shrink
 from oofstack.models.portfolio import default_plan, further_members
-from oofstack.trainer import Trainer
+from oofstack.trainer import Trainer, member_steps
 
 FIRST_SHARE = 0.1
 """Of the time, for the first member, whose job is an early submission."""
@@ -24,24 +24,32 @@ def spend(trainer: Trainer, checkpoint: Checkpoint) -> None:
     project, roster = trainer.project, trainer.project.roster
     budget, record = project.contest.settings.budget or 0, roster.budget_record
     scheduler = _Scheduler(trainer, project.request.started + budget, dict(record["picks"]), budget > record["budget"])
+    scheduler.pick_stored()
     if not scheduler.picks:
         scheduler.pick_first(budget)
     trainer.add(member for name, member in roster.members().items() if name not in trainer.pending)
     next_checkpoint = 0.0
+
+    def note_picks(spent: float) -> None:
+        """Earlier picks stay, finished or not, so that a run that is cut short loses none."""
+        picks = record["picks"] | scheduler.finished_picks()
+        if (spent, picks) != (record["budget"], record["picks"]):
+            record.update(budget=spent, picks=picks)
+            project.workspace.write("budget", record)
+
     for _ in trainer.advance(lambda: scheduler.deadline if trainer.finished else None):
-        if len(trainer.finished) > len(scheduler.weights) and trainer.pending and next_checkpoint < time.monotonic():
-            started = time.monotonic()
-            if started < scheduler.deadline - scheduler.closing:
-                scheduler.weights = checkpoint()
-                scheduler.note_checkpoint(time.monotonic() - started)
-                project.workspace.write("budget", record | {"picks": scheduler.finished_picks()})
+        note_picks(record["budget"])
+        started = time.monotonic()
+        news = len(trainer.finished) > len(scheduler.weights)
+        if news and trainer.pending and next_checkpoint < started < scheduler.deadline - scheduler.closing:
+            scheduler.weights = checkpoint()
+            scheduler.note_checkpoint(time.monotonic() - started)
             next_checkpoint = time.monotonic() + max(budget / 6, 10 * (time.monotonic() - started))
         scheduler.top_up()
-    for name in trainer.pending.keys() - scheduler.picks.keys():
-        trainer.failed[name] = f"The budget ran out before {name!r} had finished."
-    project.workspace.write(
-        "budget", record | {"budget": max(budget, record["budget"]), "picks": scheduler.finished_picks()}
-    )
+    note_picks(max(budget, record["budget"]))
+    for name in trainer.pending:
+        if name in record["picks"] or name not in scheduler.picks:
+            trainer.failed[name] = f"The budget ran out before {name!r} had finished. Run again to go on."
 
 
 @dataclass(eq=False)
@@ -75,6 +83,15 @@ class _Scheduler:
 
     def finished_picks(self) -> dict[str, Entry]:
         return {name: entry for name, entry in self.picks.items() if name in self.trainer.finished}
+
+    def pick_stored(self) -> None:
+        """Default members that an earlier run has finished cost nothing, so they join at their full size."""
+        project = self.trainer.project
+        for name, entry in self.plan.items() if self.may_pick else ():
+            if name not in self.picks and name in project.snapshots.latest():
+                steps = member_steps(project, self.roster.runner(self.roster.member(name, entry)))
+                if self.coordinator.holds(steps):
+                    self._pick(name, entry)
 
     def pick_first(self, budget: float) -> None:
         for name, entry in islice(self.plan.items(), 1):
@@ -115,23 +132,20 @@ class _Scheduler:
             weight[entry["model"]] += self.weights.get(name, 0.0)
             spent[entry["model"]] += self._cost(entry)
         wishes: list[tuple[str, Entry]] = []
+        taken = {*self.picks, *self.roster.own()}
         for family in self.families:
             names = (f"{family}-{number}" for number in count(2))
-            taken = {*self.picks, *self.roster.own()}
-            wishes += islice(
-                (
-                    wish
-                    for wish in zip(names, further_members(self.shape, family), strict=False)
-                    if wish[0] not in taken
-                ),
-                1,
-            )
+            ladder = zip(names, further_members(self.shape, family), strict=False)
+            fitting = ((name, entry) for name, entry in ladder if entry.get("parent", name) in (name, *self.picks))
+            wishes += islice((wish for wish in fitting if wish[0] not in taken), 1)
         yield from sorted(
             wishes, key=lambda wish: (spent[wish[1]["model"]] + self._cost(wish[1])) / (weight[wish[1]["model"]] + 0.05)
         )
 
     def _sized(self, entry: Entry) -> Entry | None:
         """The member, at a size that will finish in time."""
+        if "parent" in entry and entry["parent"] not in self.trainer.finished:
+            return None
         cores = self.coordinator.executor.capacity
         promised = sum(self._left(name) for name in self.trainer.pending if name in self.picks)
         seconds = min(

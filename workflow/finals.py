@@ -75,12 +75,14 @@ def doubt(project: Project, imported: Snapshot, ours: Mapping[str, Snapshot]) ->
     contest, snapshots = project.contest, project.snapshots
     if imported.rows_key != contest.rows_key:
         return "made for other rows or labels"
+    if contest.test is not None and imported.test_for(contest) is None:
+        return "made for other test rows"
     if imported.recipe["trust"]:
         return None
 
     def stored(one: Snapshot) -> dict[str, Input]:
         snapshots.check_sound(one)
-        return {"oof": one.oof, "test": one.test if one.test_rows == contest.test else None}
+        return {"oof": one.oof, "test": one.test_for(contest)}
 
     inputs: dict[str, Input] = {
         "theirs": stored(imported),

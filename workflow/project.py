@@ -9,7 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import psutil
+
 from oofstack.competition import extensions
+from oofstack.competition.atomic import write_atomically
 from oofstack.competition.contest import Contest, open_contest
 from oofstack.competition.coordinator import Coordinator
 from oofstack.competition.errors import UserError
@@ -18,7 +21,7 @@ from oofstack.competition.settings import make_settings
 from oofstack.competition.settings_file import read_settings, write_settings
 from oofstack.competition.steps import Step
 from oofstack.competition.store import Ref, Store
-from oofstack.competition.usercode import describe_failure, forget_modules, user_modules
+from oofstack.competition.usercode import describe_failure, files_opened, forget_modules, user_modules
 from oofstack.features.block import Block
 from oofstack.features.graph import FeatureGraph
 from oofstack.features.registry import Registry
@@ -43,6 +46,8 @@ class Project:
     settings_text: bytes
     """competition.toml as it was read."""
     from_files_alone: bool
+    read_on_loading: set[Path]
+    """The files that `blocks.py` read as it ran, from which its constants may come."""
 
     @property
     def workspace(self) -> Workspace:
@@ -91,6 +96,8 @@ class Project:
         data, path = self.contest.settings.data, path.resolve()
         if data is not None and path.is_relative_to(data.resolve()):
             raise UserError(f"{path} is inside the data, which is never written to. Choose another place with --out.")
+        if blocking := next((parent for parent in path.parents if parent.is_file()), None):
+            raise UserError(f"{blocking} is a file, where a folder is needed. Choose another place with --out.")
         if path.exists() and not self.workspace.wrote(path):
             raise UserError(f"{path} exists, and oofstack did not write it. Move it, or choose another with --out.")
 
@@ -98,9 +105,16 @@ class Project:
         """Every file that results depend on, besides competition.toml."""
         registry, folder, data = self.graph.registry, self.workspace.folder, self.contest.settings.data
         blocks = [*map(registry.__getitem__, registry.names), *self.own["prepare"].values()]
-        modules = [Path(module.__file__ or "") for module in user_modules().values()]
+        modules = user_modules().values()
         declared = [folder / name for block in blocks for name in block.files]
-        return [*([Path(data)] if data else []), *self.contest.files, *declared, *modules, *folder.glob("*.py")]
+        return [
+            *([Path(data)] if data else []),
+            *self.contest.files,
+            *declared,
+            *self.read_on_loading,
+            *modules,
+            *folder.glob("*.py"),
+        ]
 
 
 @contextlib.contextmanager
@@ -115,7 +129,8 @@ def open_project(request: Request) -> Iterator[Project]:
         before = path.read_bytes() if path.exists() else None
         chosen = {**read_settings(path), **request.chosen} if before is not None else request.chosen
         settings = make_settings(chosen | ({"data": None} if request.frames else {}))
-        module = closing.enter_context(_blocks_module(workspace.folder))
+        with files_opened() as read_on_loading:
+            module = closing.enter_context(_blocks_module(workspace.folder))
         for value in vars(module).values() if module else ():
             # One imported from a module that was already loaded has not been declared again.
             if isinstance(value, Block) and value.name != "prepare":
@@ -124,7 +139,7 @@ def open_project(request: Request) -> Iterator[Project]:
         contest = open_contest(
             settings, store, workspace=workspace.folder, frames=request.frames, metrics=own["metric"]
         )
-        project = Project(request, store, contest, own, module, opened, b"", from_files)
+        project = Project(request, store, contest, own, module, opened, b"", from_files, read_on_loading)
         project.roster.check()  # a mistaken flag must not be recorded
         write_settings(path, contest, request.chosen)
         project.settings_text = path.read_bytes()
@@ -132,7 +147,12 @@ def open_project(request: Request) -> Iterator[Project]:
             for line in describe_contest(contest):
                 tell(line)
         closing.callback(project.coordinator.stop)
-        yield project
+        try:
+            yield project
+        except UserError:
+            if before is not None and path.read_bytes() == project.settings_text != before:
+                write_atomically(path, before)  # the flags that led here are not kept
+            raise
 
 
 def describe_contest(contest: Contest) -> list[str]:
@@ -156,14 +176,22 @@ def describe_contest(contest: Contest) -> list[str]:
 
 @contextlib.contextmanager
 def _blocks_module(folder: Path) -> Iterator[ModuleType | None]:
-    """Run `blocks.py` from its text, with the modules beside it importable, and forget them all afterwards."""
+    """Run `blocks.py` from its text, with the modules beside it importable.
+
+    Those, and any other of the user's that has been edited while this process has run, are loaded afresh.
+    """
     path = folder / BLOCKS
     if not path.exists():
         yield None
         return
+    started = psutil.Process().create_time()
+
+    def outdated(file: Path) -> bool:
+        return file.is_relative_to(folder) or (file.exists() and file.stat().st_ctime > started)
+
     module = ModuleType(path.stem)
     module.__file__ = str(path)
-    forget_modules(folder)
+    forget_modules(outdated)
     sys.path.insert(0, str(folder))
     sys.modules[module.__name__] = module
     wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -177,4 +205,4 @@ def _blocks_module(folder: Path) -> Iterator[ModuleType | None]:
     finally:
         sys.dont_write_bytecode = wrote_bytecode
         sys.path.remove(str(folder))
-        forget_modules(folder)
+        forget_modules(outdated)

@@ -21,7 +21,9 @@ def stored_summary(request: Request) -> dict[str, Any] | None:
     receipt = workspace.read("receipt")
     if not receipt or request.force or not only_files_matter(request):
         return None
-    same_options = all(receipt["chosen"].get(name) == value for name, value in request.chosen.items())
+    same_options = all(
+        value in (receipt["chosen"].get(name), receipt["asked"].get(name)) for name, value in _asked(request).items()
+    )
     if not same_options or receipt["setup"] != _setup(request) or receipt["files"] != _stamps(receipt["files"]):
         return None
     summary: dict[str, Any] = json.loads((workspace.folder / SUMMARY).read_bytes())
@@ -34,12 +36,20 @@ def leave_receipt(request: Request, chosen: dict[str, Any], inputs: Iterable[Pat
     read = _stamps([*inputs, folder / BLOCKS])
     if not any(stamp and stamp[2] > opened for stamp in read.values()):
         ours = [*(folder / name for name in (SETTINGS, SUBMISSION, SUMMARY, REPORT)), private / "snapshots"]
-        request.workspace.write("receipt", {"chosen": chosen, "setup": _setup(request), "files": read | _stamps(ours)})
+        request.workspace.write(
+            "receipt",
+            {"chosen": chosen, "asked": _asked(request), "setup": _setup(request), "files": read | _stamps(ours)},
+        )
 
 
 def only_files_matter(request: Request) -> bool:
     """DataFrames, and blocks that a script or a notebook defines, have no file whose stamp would show a change."""
     return request.frames is None and not request.members and not extensions.defined_in_process()
+
+
+def _asked(request: Request) -> dict[str, Any]:
+    """The options as they were spelt, which may differ from how competition.toml spells them."""
+    return dict(json.loads(json.dumps(request.chosen, default=repr)))
 
 
 def _setup(request: Request) -> list[Any]:

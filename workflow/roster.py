@@ -19,6 +19,10 @@ from oofstack.workspace import BLOCKS, Workspace
 Entry = Mapping[str, Any]
 
 
+class OtherFoldsError(UserError):
+    """A member's picks, or its parent's, were cross-fitted on other folds than today's."""
+
+
 @dataclass(eq=False)
 class Roster:
     graph: FeatureGraph
@@ -95,6 +99,10 @@ class Roster:
     def runner(self, member: Member, children: tuple[str, ...] = ()) -> Runner:
         if member.name in self._runners and self._runners[member.name][0] == member:
             return self._runners[member.name][1]
+        if member.picks and member.picked_on != self.graph.contest.plan.key:
+            raise OtherFoldsError(
+                f"{member.name!r} was tuned on other folds, so these would flatter it. Tune it again."
+            )
         parent = None
         if member.parent is not None:
             if member.name in children:

@@ -49,11 +49,8 @@ def fitted_refs(snapshot: Snapshot) -> list[Ref]:
 def member_outputs(project: Project, snapshots: Mapping[str, Snapshot], rows: RowSet, count: int) -> dict[str, Array]:
     """(row, output) for each snapshot: what it has stored, if these are its test rows, or else what it predicts."""
     contest, store = project.contest, project.store
-    per_fold = {
-        name: store.get(snapshot.test)
-        for name, snapshot in snapshots.items()
-        if snapshot.test and snapshot.test_rows == rows.ref and store.holds(snapshot.test)
-    }
+    stored = {name: one.test_for(contest) for name, one in snapshots.items() if rows == project.graph.test}
+    per_fold = {name: store.get(ref) for name, ref in stored.items() if ref and store.holds(ref)}
     fresh = {name: snapshot for name, snapshot in snapshots.items() if name not in per_fold}
     if reasons := {name: why for name, snapshot in fresh.items() if (why := why_unusable(project, snapshot))}:
         remedies = ["run `oofstack run` to bring it up to date"] * any(
@@ -71,6 +68,7 @@ def why_unusable(project: Project, snapshot: Snapshot) -> str | None:
     if snapshot.family == IMPORTED:
         return "it was imported, and so has no model"
     if not all(map(project.store.holds, fitted_refs(snapshot))):
+        project.workspace.forget_receipt()
         return "its models have been cleaned away or damaged"
     try:
         today = _relied_on(project, saved_runner(project, snapshot))

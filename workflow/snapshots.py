@@ -8,6 +8,7 @@ from typing import Any
 
 from oofstack.competition.contest import Contest
 from oofstack.competition.errors import UserError, unknown
+from oofstack.competition.hashing import digest
 from oofstack.competition.predictions import Predictions
 from oofstack.competition.store import Ref, Store
 from oofstack.workspace import Workspace
@@ -17,6 +18,11 @@ IMPORTED = "import"
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def test_key(contest: Contest, family: str) -> str:
+    """An import knows the test rows by their ids alone."""
+    return digest("\n".join(contest.test_ids)) if family == IMPORTED else contest.test_key
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,8 @@ class Snapshot:
     seconds: float
     test: Ref | None = None
     """(fold, test row, output)."""
-    test_rows: Ref | None = None
-    """The rows that `test` is for."""
+    test_key: str | None = None
+    """Identifies the rows that `test` is for."""
     rounds: int | None = None
     fitted: dict[str, Any] = field(default_factory=dict)
     """What predicting other rows takes: see `saved.py`."""
@@ -46,6 +52,10 @@ class Snapshot:
     @property
     def id(self) -> str:
         return f"{self.name}@{self.number}"
+
+    def test_for(self, contest: Contest) -> Ref | None:
+        """Its stored test values, if they are for this contest's test rows."""
+        return self.test if self.test and self.test_key == test_key(contest, self.family) else None
 
     def row(self) -> dict[str, Any]:
         """What users are shown of it."""
@@ -82,7 +92,7 @@ class Snapshots:
         same_test = last and (snapshot.test is None or last.test in (None, snapshot.test))
         if last and same_test and (last.oof, last.recipe) == (snapshot.oof, snapshot.recipe):
             test = snapshot if snapshot.test else last
-            snapshot = replace(snapshot, number=last.number, date=last.date, test=test.test, test_rows=test.test_rows)
+            snapshot = replace(snapshot, number=last.number, date=last.date, test=test.test, test_key=test.test_key)
         else:
             snapshot = replace(snapshot, number=last.number + 1 if last else 1, date=now())
         self._workspace.write(f"snapshots/{snapshot.id}", asdict(snapshot))
@@ -99,6 +109,7 @@ class Snapshots:
         if contest is not None and snapshot.rows_key != contest.rows_key:
             raise UserError(f"{snapshot.id} was made for other rows or labels. Use `train --from {snapshot.id}`.")
         if not self._store.holds(snapshot.oof):
+            self._workspace.forget_receipt()
             raise UserError(f"The stored predictions of {snapshot.id} are damaged. Train or import it again.")
 
 

@@ -13,6 +13,7 @@ from oofstack.competition.folds import Fold
 from oofstack.competition.metrics import Metric
 from oofstack.competition.scoring import cross_validated, score_outputs
 from oofstack.ensembles.plausibility import odd_members
+from oofstack.features.builtin.found import PINNED
 from oofstack.finals import Final
 from oofstack.project import Project
 from oofstack.snapshots import Snapshot
@@ -52,6 +53,8 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
             "snapshot": snapshot.id,
         }
 
+    pinned = PINNED in project.graph.registry.own
+    notes = [*outcome.notes, *["The score is approximate, since pinned features were chosen on all folds."] * pinned]
     score, targets = outcome.score, contest.truth.targets
     summary = {
         "metric": contest.metric.name,
@@ -62,12 +65,12 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
             "score": score and score.score,
             "stderr": score and score.stderr,
             "folds": score.folds if score else [],
-            "approximate": outcome.approximate,
+            "approximate": outcome.approximate or pinned,
             "secondary": _scores(contest, contest.secondary, outcome.outputs, outcome.answers) if score else {},
         },
         "chosen": outcome.chosen,
         "members": [member(name, snapshot) for name, snapshot in snapshots.items()],
-        "notes": outcome.notes,
+        "notes": notes,
         "warnings": list(odd_members(scored, contest.truth, contest.plan).values()) if scored else [],
         "computed": project.computed(),
     }

@@ -14,6 +14,7 @@ from oofstack.competition.steps import Step
 from oofstack.models.member import Member
 from oofstack.models.runner import Runner
 from oofstack.project import Project
+from oofstack.roster import OtherFoldsError
 from oofstack.saved import CHUNK_ROWS, describe_fitted
 from oofstack.snapshots import Snapshot
 
@@ -43,12 +44,11 @@ class Trainer:
 
     def add(self, members: Iterable[Member]) -> None:
         for member in members:
-            if member.picks and member.picked_on != self.project.contest.plan.key:
-                self._fail(
-                    member, f"{member.name!r} was tuned on other folds, so these would flatter it. Tune it again."
-                )
+            try:
+                runner = self.project.roster.runner(member)
+            except OtherFoldsError as error:
+                self._fail(member, str(error))
                 continue
-            runner = self.project.roster.runner(member)
             self.pending[member.name] = member, runner, member_steps(self.project, runner)
             self.order.append(member.name)
             self.project.coordinator.add(self.pending[member.name][2])
@@ -113,7 +113,7 @@ class Trainer:
             folds=[finite(value) for value in score.folds],
             seconds=round(sum(coordinator.done[step].seconds for step in own_steps), 2),
             test=project.store.put(np.stack(test)) if test else None,
-            test_rows=contest.test if test else None,
+            test_key=contest.test_key,
             rounds=coordinator.get(runner.rounds)["count"] if runner.rounds else member.options.rounds,
             fitted=describe_fitted(project, runner),
         )

@@ -89,6 +89,10 @@ class Workspace:
     def write(self, name: str, record: object) -> None:
         write_record(self.private / f"{name}.json", record)
 
+    def forget_receipt(self) -> None:
+        """Make the next run look at the store again, as it must once damage has been found there."""
+        (self.private / "receipt.json").unlink(missing_ok=True)
+
     def check_results(self) -> None:
         """Refuse, before any work, a folder where a file of the user's has the name of one of our results."""
         if any((self.private / "snapshots").glob("*")):

@@ -25,6 +25,8 @@ ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "*": np.multiply,
     "+": np.add,
 }
+PINNED = "pinned"
+"""The block that holds what a user has pinned."""
 GROUPED = ("count", "mean", "offset")
 
 

@@ -353,3 +353,27 @@ def test_a_setting_may_name_a_dataframe_in_place_of_a_file(folder):
     train = pd.DataFrame({"x": range(6), "target": np.arange(6) / 2})
     contest = folder.open({"train": train, "source": train + 10}, original="source")
     assert (contest.extra_rows, contest.table_names) == (6, [])
+
+
+def test_labels_that_pandas_saved_as_floats_are_submitted_as_the_sample_spells_them(folder):
+    contest = ordinary(folder, labels=[0, 1] * 6 + [None], sample={"y": 0}).open(metric="accuracy")
+    assert written(contest, [1, 0, 1])[1:] == ["102,1", "100,1", "101,0"]
+
+
+def test_a_row_of_totals_is_refused(folder):
+    with pytest.raises(UserError, match="row of totals"):
+        folder.write(train="id,x,y\n1,2,0\n2,3,1\n3,5,1\nTotal,10,2\n").open(target="y")
+
+
+def test_levels_spelt_otherwise_in_the_test_rows_are_noted(folder):
+    folder.write(
+        train={"id": range(60), "sex": ["m", "f"] * 30, "y": range(60)}, test={"id": [70, 71], "sex": ["M", "F"]}
+    )
+    assert any("'sex'" in note and "never occur" in note for note in folder.open().notes)
+
+
+def test_files_one_folder_down_are_found(folder):
+    ordinary(folder).data.rename(folder.data.with_name("inner"))
+    folder.data.mkdir()
+    folder.data.with_name("inner").rename(folder.data / "inner")
+    assert len(folder.open(metric="auc").truth) == 12

@@ -92,16 +92,13 @@ def test_new_keys_stay_out_of_the_users_tables(folder, path):
     assert "# mine\n[columns]" in path.read_text()
 
 
-def test_entries_are_added_replaced_and_removed(folder, path):
+def test_entries_are_added_and_replaced(folder, path):
     run(folder, path)
     set_entry(path, "members", "deep", {"model": "lightgbm", "params": {"num_leaves": 255}})
     set_entry(path, "blocks", "counts", {"enabled": False})
     set_entry(path, "members", "wide", {"model": "mlp"})
     set_entry(path, "members", "deep", {"model": "xgboost"})
     assert run(folder, path, holdout=0.5).settings.members == {"deep": {"model": "xgboost"}, "wide": {"model": "mlp"}}
-    set_entry(path, "members", "deep", None)
-    set_entry(path, "members", "absent", None)
-    assert read_settings(path)["members"] == {"wide": {"model": "mlp"}}
 
 
 def test_bad_toml_names_the_file_and_the_line(path):

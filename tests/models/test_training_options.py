@@ -1,17 +1,18 @@
 """Training options, honest stopping, and the picking among tuning trials."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from tables import competition, regression
+from tables import competition, numbers, regression
 
 from oofstack import model
 from oofstack.competition.folds import Fold, FoldPlan
 from oofstack.competition.metrics import BUILT_IN as METRICS
 from oofstack.competition.truth import Truth
-from oofstack.models import training
+from oofstack.models import boosting, training
 from oofstack.models.families import BUILT_IN
 from oofstack.models.fold_steps import choose_rounds
 from oofstack.models.matrix import assemble, describe_columns
@@ -136,3 +137,38 @@ def test_infinities_become_gaps_and_timestamps_keep_their_seconds():
     frame = pd.DataFrame({"ratio": [np.inf, 1e39, 2.0], "time": 1_700_000_000 + np.arange(3)})
     values = assemble({"mine": frame}, describe_columns({"mine": frame})).values
     np.testing.assert_array_equal(values, np.array([[np.nan, 0], [1e30, 1], [2, 2]], dtype=np.float32))
+
+
+@pytest.mark.parametrize("family", ["lightgbm", "xgboost"])
+def test_shared_bins_keep_nothing_of_the_last_fit(family):
+    def predictions(matrix, truth, loss):
+        booster = BUILT_IN[family].load()
+        return training.infer(booster, training.train(booster, {}, matrix, truth, loss, rounds=5), MATRIX, truth, loss)
+
+    numeric = Truth("regression", MATRIX.values[:, 1:].astype(float))
+    boosting._kept.clear()
+    fresh = predictions(MATRIX, numeric, "squared")
+    predictions(replace(MATRIX, offset=np.full((4000, 1), 0.3)), replace(RARE, weights=np.arange(1.0, 4001)), "log")
+    predictions(MATRIX, RARE, "log")
+    np.testing.assert_array_equal(predictions(MATRIX, numeric, "squared"), fresh)
+
+
+@pytest.mark.parametrize(
+    ("family", "setting"), [("lightgbm", {"max_bin_by_feature": [2, 2]}), ("xgboost", {"tree_method": "exact"})]
+)
+def test_a_native_parameter_of_the_binning_takes_effect(family, setting):
+    booster = BUILT_IN[family].load()
+    states = (training.train(booster, settings, MATRIX, RARE, "log", rounds=5) for settings in ({}, setting))
+    assert not np.array_equal(*(training.infer(booster, state, MATRIX, RARE, "log") for state in states))
+
+
+def test_oversampling_within_the_fold_scores_chance_on_noise_where_doing_it_before_the_split_does_not(tmp_path):
+    frame = numbers(600).assign(y=(np.arange(600) % 10 == 0).astype(int))
+    copied = pd.concat([frame, *[frame[frame["y"] == 1]] * 8]).assign(id=np.arange(1080))
+    inside, before = (
+        competition(tmp_path / name, rows, metric="auc", test_rows=0).train(
+            "lightgbm", name="even", balance="over", rounds=100
+        )
+        for name, rows in {"inside": frame, "before": copied}.items()
+    )
+    assert inside["members"][0]["score"] < 0.6 < 0.85 < before["members"][0]["score"]

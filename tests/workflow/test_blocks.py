@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA
-from tables import competition, member, numbers, regression, write
+from tables import competition, member, numbers, regression, submitted, write
 
 from oofstack import Competition, UserError, block, prepare
 
@@ -143,6 +143,7 @@ def test_clean_frees_space_and_keeps_todays_work_and_old_snapshots(edited):
         ('return {"a": rows["x0"].set_axis(rows.index + 7)}', ["other rows"]),
         ('return {"a": rows["x0"] - rows["x0"].mean()}', ["row by row", 'scope="table"']),
         ('return {"a": rows["kind"].map(rows["kind"].value_counts())}', ["row by row"]),
+        ('return {"a": rows["kind"].astype("category").cat.codes}', ["row by row"]),
         ('return {"a": rows["y"]}', ["KeyError", "'y'"]),
         ("return None", ["NoneType"]),
     ],
@@ -284,3 +285,100 @@ def test_a_selection_of_columns_is_kept_as_a_block(oofstack, tmp_path):
     chosen = oofstack("select", data, *where, "--target", "y", "--method", "gain", "--keep", 2, "--name", "best")
     assert {row["name"] for row in chosen["rows"]} == {"x3", "x7"}
     assert oofstack("train", "linear", "--blocks", "best", *where)["members"][0]["score"] < 0.1
+
+
+def test_a_transformers_declared_file_reaches_its_test_columns_too(tmp_path):
+    comp = competition(tmp_path, regression(300))
+    comp.workspace.mkdir()
+    (comp.workspace / "scaling.py").write_text("def scale(rows):\n    return rows * int(open('k.txt').read())\n")
+    (comp.workspace / "blocks.py").write_text(
+        "import scaling\nfrom oofstack import block\nfrom sklearn.preprocessing import FunctionTransformer\n"
+        "block(FunctionTransformer(scaling.scale), name='scaled', columns=['x0'], files=['k.txt'])\n"
+    )
+    for factor in (1, 100):
+        (comp.workspace / "k.txt").write_text(str(factor))
+        np.testing.assert_allclose(comp.features("scaled").test["x0"], factor * regression(300)["x0"][200:])
+
+
+def test_a_constant_that_blocks_py_reads_from_a_file_is_followed_by_the_stored_summary(edited):
+    comp = edited("blocks.py", "SCALE = 2", "SCALE = int(open('scale.txt').read())")
+    (comp.workspace / "scale.txt").write_text("2")
+    assert comp.run()["computed"]["blocks"] == []
+    (comp.workspace / "scale.txt").write_text("3")
+    assert comp.run()["computed"]["blocks"] == ["first", "second"]
+
+
+def test_a_helper_edited_while_a_run_is_under_way_runs_as_it_was_fingerprinted(tmp_path):
+    comp = competition(tmp_path, regression(300))
+    comp.workspace.mkdir()
+    (comp.workspace / "late.py").write_text("K = 1\n")
+    (comp.workspace / "blocks.py").write_text(
+        dedent("""
+        from oofstack import block
+
+        @block
+        def mine(rows):
+            open("late.py", "w").write("K = 2\\n")
+            import late
+            return {"k": late.K}
+        """)
+    )
+    assert set(comp.features("mine").valid["k"]) == {1}
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "rows.eval('x0 * @K')",
+        "globals()['scale'](rows)",
+        "getattr(sys.modules[__name__], 'scale')(rows)",
+        "tools.maths.scale(rows)",
+    ],
+)
+def test_a_reference_in_a_string_or_through_a_plain_folder_works_and_follows_an_edit(tmp_path, expression):
+    comp = competition(tmp_path, regression(200))
+    (comp.workspace / "tools").mkdir(parents=True)
+    for factor in (2, 3):
+        scale = f"K = {factor}\ndef scale(rows):\n    return rows['x0'] * K\n"
+        (comp.workspace / "tools/maths.py").write_text(scale)
+        declared = f"@block\ndef mine(rows):\n    return {{'a': {expression}}}\n"
+        (comp.workspace / "blocks.py").write_text(
+            f"import sys, tools.maths\nfrom oofstack import block\n{scale}{declared}"
+        )
+        np.testing.assert_allclose(comp.features("mine").test["a"], factor * regression(200)["x0"][100:])
+
+
+def test_a_helper_outside_the_workspace_is_loaded_afresh_in_a_process_that_lives_on(tmp_path, monkeypatch):
+    comp = competition(tmp_path, regression(200))
+    comp.workspace.mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    (comp.workspace / "blocks.py").write_text(
+        "import far\nfrom oofstack import block\nblock(lambda rows: {'k': far.K}, name='mine')"
+    )
+    for factor in (2, 3):
+        (tmp_path / "far.py").write_text(f"K = {factor}")
+        assert set(comp.features("mine").test["k"]) == {factor}
+
+
+def test_a_block_that_sorts_its_rows_is_followed_by_their_ids(tmp_path):
+    block(lambda rows: rows.sort_values("x1").reset_index(drop=True)[["id", "x0"]], name="sorted", scope="table")
+    np.testing.assert_allclose(
+        competition(tmp_path, regression(200)).features("sorted").test["x0"], regression(200)["x0"][100:]
+    )
+
+
+def test_a_lone_new_row_gets_the_types_and_columns_of_the_training_rows(tmp_path):
+    block(lambda rows: {"mixed": rows["kind"].map(lambda kind: 0 if kind == "a" else kind)}, name="mixed")
+    block(lambda rows: pd.get_dummies(rows["kind"]), name="dummies")
+    frame = regression(300)
+    comp = competition(tmp_path, frame, models=["linear"])
+    comp.run()
+    row = frame[200:].query("kind == 'a'")[:1]
+    assert comp.predict(row)["y"][0] == pytest.approx(submitted(comp).set_index("id")["y"][row.index[0]])
+
+
+def test_flags_that_make_a_block_fail_are_not_recorded(oofstack, edited):
+    workspace = edited("offset.txt", "1", "1").workspace
+    before = (workspace / "competition.toml").read_text()
+    assert "x3" in oofstack("run", "--drop", "x3", "--workspace", workspace, status=2)
+    assert (workspace / "competition.toml").read_text() == before

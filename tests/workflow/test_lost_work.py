@@ -135,6 +135,17 @@ def test_damaged_files_are_noticed_and_rebuilt(unbroken, comp, pattern, damage):
     assert submission(comp.workspace) == submission(unbroken.workspace)
 
 
+def test_damage_that_predict_finds_is_mended_by_the_next_run(comp):
+    comp.run()
+    for file in comp.workspace.glob(".oofstack/values/*"):
+        if b'"fits"' in file.read_bytes():
+            file.write_bytes(b"damaged")
+    with pytest.raises(UserError, match="damaged"):
+        comp.predict(regression(3, seed=5))
+    assert comp.run()["computed"]["models"]
+    assert len(comp.predict(regression(3, seed=5))) == 3
+
+
 def test_a_newer_format_is_refused_untouched(oofstack, comp):
     def stamps():
         return {file: file.stat().st_mtime_ns for file in comp.workspace.rglob("*")}

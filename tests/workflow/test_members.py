@@ -1,6 +1,7 @@
 """The competitor's loop: adding members, snapshots, tuning, budgets, named ensembles and imports."""
 
 import shutil
+import time
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 from sklearn.ensemble import RandomForestRegressor
 from tables import competition, member, regression, submitted
 
-from oofstack import Competition, UserError, model
+from oofstack import Competition, UserError, block, model
 
 FRAME = regression(600)
 
@@ -223,3 +224,42 @@ def test_test_predictions_alone_join_at_a_set_share_and_show_no_score(comp):
     comp.blend(["linear"], name="mixed", weights={"public": 0.25})
     assert comp.submission("mixed")["cv"]["score"] is None
     np.testing.assert_allclose(submitted(comp)["y"], 0.75 * linear + 0.25 * test["guess"].to_numpy()[::-1])
+
+
+def test_a_run_that_its_budget_cuts_short_loses_no_earlier_pick(tmp_path):
+    comp = competition(tmp_path, FRAME)
+    picked = {one["name"] for one in comp.run(budget=6)["members"]}
+    block(lambda rows: {"twice": 2 * rows["x0"]}, name="new")
+    cut = comp.run(budget=0.001)
+    assert cut["failed"]
+    assert {one["name"] for one in cut["members"]} | set(cut["failed"]) == picked
+    assert picked <= {one["name"] for one in comp.run(budget=6)["members"]} | set(comp.run(budget=6)["failed"])
+
+
+def test_a_budget_ends_a_member_that_never_would(tmp_path):
+    model("endless", fit=lambda X, y: time.sleep(100_000), predict=print)
+    comp = competition(tmp_path, FRAME)
+    assert "budget ran out" in comp.run(budget=3)["failed"]["endless"]
+    assert len(submitted(comp)) == 100
+
+
+def test_an_import_outlasts_a_change_of_columns_but_not_of_test_ids(tmp_path):
+    comp = competition(tmp_path, FRAME, models=["linear"])
+    comp.import_predictions("mate", *team_mate(comp))
+    assert member(comp.run(drop=["x1"]), "mate")["weight"] > 0.5
+    other = competition(tmp_path, FRAME[:-1], test_rows=99, models=["linear"])
+    assert member(other.run(), "mate")["reason"] == "made for other test rows"
+
+
+def test_a_tuned_members_child_is_left_out_on_other_folds_and_a_change_overrides_its_picks(comp):
+    tuned = comp.tune("lightgbm", grid={"num_leaves": [8, 16]}, keep=1, name="tuned")["members"][0]
+    assert comp.train("tuned", name="stumps", num_leaves=2)["members"][0]["score"] > tuned["score"]
+    comp.train("lightgbm", name="child", parent="tuned")
+    assert set(comp.run(folds=4)["failed"]) == {"tuned", "stumps", "child"}
+    assert "tuned" not in [row["name"] for row in comp.status()["models"]]
+
+
+def test_a_misspelt_setting_does_not_stay_in_the_object(comp):
+    with pytest.raises(UserError, match="'seed'"):
+        comp.run(sead=1)
+    assert comp.status()["models"]

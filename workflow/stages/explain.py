@@ -109,7 +109,7 @@ def _test_row(project: Project, final: Final, row: int) -> Row:
     runners = {name: saved_runner(project, one) for name, one in snapshots.items() if not why_unusable(project, one)}
     steps = {name: [_step(one, fold, alone, 0) for fold in one.final_folds] for name, one in runners.items()}
     used = final.outcome.ensemble.members
-    known = {name: one for name, one in snapshots.items() if name in used or (one.test and one.test_rows == test.ref)}
+    known = {name: one for name, one in snapshots.items() if name in used or one.test_for(project.contest)}
     outputs = {name: own[row] for name, own in member_outputs(project, known, test, len(contest.test_ids)).items()}
     labelled = contest.metric.takes in ("label", "top")
     spelt = [contest.truth.classes[int(value)] if labelled else f"{value:.6g}" for value in answer]

@@ -9,14 +9,12 @@ import pandas as pd
 from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.folds import Fold
 from oofstack.competition.settings_file import set_entry
-from oofstack.features.builtin.found import Feature, feature_name
+from oofstack.features.builtin.found import PINNED, Feature, feature_name
 from oofstack.features.frames import join
 from oofstack.features.graph import RowSet
 from oofstack.project import Project, open_project
 from oofstack.request import Request
 from oofstack.workspace import SETTINGS
-
-PINNED = "pinned"
 
 
 class FoldFrames(NamedTuple):

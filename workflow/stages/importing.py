@@ -13,7 +13,7 @@ from oofstack.finals import doubt
 from oofstack.models.member import check_name
 from oofstack.project import open_project
 from oofstack.request import Request
-from oofstack.snapshots import IMPORTED, Snapshot
+from oofstack.snapshots import IMPORTED, Snapshot, test_key
 from oofstack.trainer import finite
 
 
@@ -70,7 +70,7 @@ def import_predictions(
             folds=[finite(value) for value in score.folds] if score else [],
             seconds=0.0,
             test=None if answers is None else project.store.put(answers),
-            test_rows=contest.test,
+            test_key=test_key(contest, IMPORTED),
         )
         snapshot = project.snapshots.keep(snapshot)
         ours = {title: one for title, one in project.snapshots.latest().items() if one.family != IMPORTED}

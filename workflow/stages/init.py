@@ -1,5 +1,7 @@
 """`init`: a new workspace's competition.toml, blocks.py and Makefile."""
 
+import shlex
+import sys
 from importlib import resources
 from typing import Any
 
@@ -12,10 +14,13 @@ from oofstack.workspace import BLOCKS, SETTINGS
 def init(request: Request) -> dict[str, Any]:
     with open_project(request) as project:
         folder, contest, written = project.workspace.folder, project.contest, [SETTINGS]
-        for name, template in ((BLOCKS, "blocks.txt"), ("Makefile", "stages.mk")):
+        command = (
+            f"OOFSTACK ?= $(if $(shell command -v oofstack),oofstack,{shlex.quote(sys.executable)} -m oofstack)\n\n"
+        )
+        for name, head, template in ((BLOCKS, "", "blocks.txt"), ("Makefile", command, "stages.mk")):
             if not (folder / name).exists():
                 write_atomically(
-                    folder / name, resources.files("oofstack").joinpath("templates", template).read_bytes()
+                    folder / name, head + resources.files("oofstack").joinpath("templates", template).read_text()
                 )
                 written.append(name)
         settings = contest.settings.model_dump(mode="json")

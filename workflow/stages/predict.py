@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from oofstack.competition.columns import unseen_levels
 from oofstack.competition.errors import UserError
 from oofstack.competition.submission import submission_bytes
 from oofstack.features.graph import RowSet
@@ -32,7 +33,9 @@ def _predict(project: Project, source: Path | pd.DataFrame, without: Sequence[st
     record = project.workspace.read(LATEST)
     if record is None:
         raise UserError("There is nothing to predict with yet. Run `oofstack run` first.")
-    frame, ids = project.contest.read_rows(source)
+    frame, ids = project.contest.read_rows(source, project.tell)
+    for note in unseen_levels(project.store.get(project.contest.train), frame):
+        project.tell(note)
     rows = RowSet("new", project.store.put(frame))
     if project.graph.test and rows.ref == project.graph.test.ref:
         rows = project.graph.test

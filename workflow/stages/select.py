@@ -85,7 +85,7 @@ def _blocks(
 ) -> tuple[Member, list[list[str]]]:
     graph, plan, title = project.graph, project.contest.plan, name or "selection"
     choices = {}
-    for fold in (*plan.folds, *([plan.refit] if plan.needs_refit else [])):
+    for fold in (*plan.folds, plan.refit):
         inputs: dict[str, Input] = {
             "frames": {one: graph.values(one, fold, graph.train) for one in offered},
             **graph.labelled(fold),

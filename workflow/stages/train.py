@@ -7,7 +7,7 @@ from typing import Any
 
 from oofstack.budget import spend
 from oofstack.competition.errors import UserError
-from oofstack.competition.settings_file import set_entry
+from oofstack.competition.settings_file import fits_toml, set_entry
 from oofstack.finals import fit_final
 from oofstack.models.member import Member
 from oofstack.project import Project, open_project
@@ -15,11 +15,12 @@ from oofstack.request import Request
 from oofstack.snapshots import IMPORTED, Snapshot
 from oofstack.submissions import submit
 from oofstack.trainer import Trainer
-from oofstack.workspace import SETTINGS
+from oofstack.workspace import SETTINGS, SUBMISSION
 
 
 def train_all(project: Project, *, submit_early: bool = False) -> Trainer:
     trainer = Trainer(project)
+    submit_early &= not (project.workspace.folder / SUBMISSION).exists()  # an earlier one is likely the better
 
     def checkpoint() -> Mapping[str, float]:
         final = fit_final(project, "early", trainer.results(), {"method": "blend"})
@@ -95,9 +96,9 @@ def _spells(project: Project, recipe: Mapping[str, Any], member: Member) -> bool
         return json.dumps(entry, sort_keys=True, default=id)
 
     try:
-        return None not in recipe.values() and comparable(
-            project.roster.member(member.name, recipe).entry()
-        ) == comparable(member.entry())
+        return fits_toml(recipe) and comparable(project.roster.member(member.name, recipe).entry()) == comparable(
+            member.entry()
+        )
     except UserError:
         return False
 
@@ -127,7 +128,7 @@ def _member(
         base = roster.member(str(model), {"model": model})
     else:
         base = base_member(project, str(model))
-    member = roster.member(name or base.name, base.entry() | changes)
+    member = roster.member(name or base.name, base.changed(changes))
     roster.check_member(member)
     if name is None and current.get(member.name, member) != member:
         twins = (other for other, known in current.items() if known.entry() == member.entry())

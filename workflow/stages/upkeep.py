@@ -8,7 +8,7 @@ from oofstack.finals import LATEST
 from oofstack.project import Project, open_project
 from oofstack.request import Request
 from oofstack.saved import fitted_refs
-from oofstack.trainer import member_steps
+from oofstack.trainer import Trainer
 
 CHANGES = {
     "code": "its code, its parameters or something that they use",
@@ -71,8 +71,7 @@ def clean(request: Request, *, everything: bool = False) -> dict[str, Any]:
 
 def _todays_steps(project: Project) -> list[Step]:
     """All the steps of a run, upstream first. Those that are stored are marked done, and none is run."""
-    runners = map(project.roster.runner, project.roster.members().values())
-    project.coordinator.add(step for runner in runners for step in member_steps(project, runner))
+    Trainer(project).add(project.roster.members().values())
     steps = project.coordinator.waiting
     project.coordinator.reuse()
     return steps

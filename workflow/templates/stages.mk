@@ -1,6 +1,6 @@
 # A target for each of oofstack's stages: make blend, make ablate ARGS="crowding --quick"
-OOFSTACK ?= oofstack
-STAGES = run init features train diagnose blend stack submission report ablate select leaderboard status export clean
+STAGES = run init features train diagnose blend stack submission report ablate tune select explain leaderboard status \
+	import export predict clean
 
 # Values reach the command through the environment, so that any path is safe in them.
 override DATA := $(value DATA)
