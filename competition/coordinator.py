@@ -58,12 +58,14 @@ class Coordinator:
         self._shipper = Shipper()
 
     def run(self, steps: Iterable[Step]) -> None:
-        """Finish these steps, or raise for the first that fails."""
+        """Finish these steps, or raise for the first that fails. Others that were added are left as they stand."""
         steps = list(steps)
         self.add(steps)
         for _ in self.advance():
             for step in steps:
                 self.raise_if_failed(step)
+            if all(step in self.done for step in steps):
+                return
 
     def finish(self, sources: Iterable[Source]) -> None:
         """Compute these values side by side."""

@@ -58,7 +58,9 @@ class _Worker:
         # loky's own thread fails if it is shut down before it has passed the latest call on.
         while not (self.latest.running() or self.latest.done()):
             time.sleep(0.001)
-        self.pool.shutdown(wait=False, kill_workers=True)
+        calls = self.pool._call_queue
+        self.pool.shutdown(wait=True, kill_workers=True)
+        calls._reader.close()  # else a thread that is still sending a large call waits for a reader for ever
 
 
 _idle: list[_Worker] = []
