@@ -18,6 +18,8 @@ class Family:
     libraries: tuple[str, ...] = ()
     piloted: bool = False
     """What the model's `staged` would say, which only loading its library could ask."""
+    fixed_by: str | None = None
+    """A setting that does away with the pilot."""
 
     def load(self) -> Model:
         if isinstance(self.source, Model):
@@ -29,7 +31,7 @@ class Family:
         return (
             self.source.staged(settings)
             if isinstance(self.source, Model)
-            else self.piloted and "epochs" not in settings
+            else self.piloted and self.fixed_by not in settings
         )
 
 
@@ -39,7 +41,7 @@ BUILT_IN = {
         Family("linear", "Linear"),
         Family("lightgbm", "LightGBM", ("lightgbm",), piloted=True),
         Family("xgboost", "XGBoost", ("xgboost",), piloted=True),
-        Family("mlp", "MLP", ("torch",), piloted=True),
+        Family("mlp", "MLP", ("torch",), piloted=True, fixed_by="epochs"),
         Family("kernel", "Kernel"),
         Family("catboost", "CatBoost", ("catboost",), piloted=True),
     )

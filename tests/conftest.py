@@ -1,10 +1,13 @@
 import json
+import os
 
 import pytest
 
 from oofstack.cli import invoke
 from oofstack.competition import extensions
-from oofstack.demo import write_demo
+
+# Tests run side by side, and many fit in this process. The libraries read this when they are first imported.
+os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +19,8 @@ def own_scope():
 
 @pytest.fixture(scope="session")
 def demo_data(tmp_path_factory):
+    from oofstack.demo import write_demo
+
     folder = tmp_path_factory.mktemp("loans") / "data"
     write_demo(folder, rows=600)
     return folder

@@ -159,7 +159,7 @@ def key(tmp_path, monkeypatch):
         try:
             return fingerprint(getattr(__import__("my_blocks"), function))
         finally:
-            forget_modules(tmp_path)
+            forget_modules(lambda file: file.is_relative_to(tmp_path))
 
     return load
 

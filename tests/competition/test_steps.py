@@ -82,6 +82,7 @@ def test_workers_are_fresh_processes_with_one_thread_each(tmp_path, monkeypatch)
         }
 
     executor.dismiss_workers()
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
     monkeypatch.setattr("sys.inherited", True, raising=False)  # a forked worker would have it
     assert coordinator(tmp_path).get(Step("model", "look", "", look, libraries=("lightgbm",))["seen"]) == [False, True]
 

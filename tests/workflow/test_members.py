@@ -233,7 +233,8 @@ def test_a_run_that_its_budget_cuts_short_loses_no_earlier_pick(tmp_path):
     cut = comp.run(budget=0.001)
     assert cut["failed"]
     assert {one["name"] for one in cut["members"]} | set(cut["failed"]) == picked
-    assert picked <= {one["name"] for one in comp.run(budget=6)["members"]} | set(comp.run(budget=6)["failed"])
+    again = comp.run(budget=6)
+    assert {one["name"] for one in again["members"]} | set(again["failed"]) == picked
 
 
 def test_a_budget_ends_a_member_that_never_would(tmp_path):
