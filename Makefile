@@ -7,12 +7,12 @@ BEFORE_STAGES = install
 SOURCES := $(sort $(shell find competition features models ensembles workflow -type f -not -path '*/__pycache__/*'))
 LINKED := .venv/linked-$(firstword $(shell echo $(CURDIR) $(SOURCES) | cksum))
 
-.PHONY: install demo test test-slow check bench
+.PHONY: install demo test test-slow test-old-pandas check bench
 install: $(LINKED)
 
 .venv/dependencies: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt "setuptools>=77" --editable ".[catboost,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt "setuptools>=77" --editable ".[catboost,cluster,dev]"
 	touch $@
 
 $(LINKED): .venv/dependencies
@@ -28,6 +28,15 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow --numprocesses 2
+
+# Hosted notebooks lag behind. The older pandas lies beside the environment's own, and goes ahead of it on the path.
+OLD_PANDAS = .venv/old-pandas/site-packages
+$(OLD_PANDAS): .venv/dependencies
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $@ "pandas==2.2.*" pytz tzdata
+
+test-old-pandas: install $(OLD_PANDAS)
+	PYTHONPATH="$(CURDIR)/$(OLD_PANDAS)" $(BIN)/python -c "import pandas; assert pandas.__version__.startswith('2.2.')"
+	PYTHONPATH="$(CURDIR)/$(OLD_PANDAS)" $(BIN)/pytest -m "not slow" --numprocesses 2
 
 check: install
 	$(BIN)/ruff check .

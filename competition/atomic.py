@@ -1,7 +1,7 @@
 """Files that are either whole or as they were."""
 
 import json
-import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ PARTIAL = ".partial"
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Write under a temporary name, then rename, so that a kill or a full disk leaves the earlier file intact."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    partial = path.with_name(f".{path.name}.{threading.get_native_id()}{PARTIAL}")
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
         partial.replace(path)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
 from threadpoolctl import threadpool_limits
 
 from oofstack.competition.errors import UserError
@@ -16,7 +15,7 @@ from oofstack.competition.executor import Executor
 from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.hashing import digest
 from oofstack.competition.shipping import Shipper
-from oofstack.competition.steps import Input, Part, Source, Step, map_leaves, recipe
+from oofstack.competition.steps import Input, Part, Source, Step, leaves, map_leaves, recipe
 from oofstack.competition.store import Record, Ref, Store
 from oofstack.competition.worker import Failure, Finished, Order, attempt
 
@@ -49,7 +48,6 @@ class Coordinator:
         self.computed: list[Step] = []
         self._force, self._on_progress = force, on_progress
         self._folder, self._run = folder or Path.cwd(), uuid.uuid4().hex
-        self._memory = 0.7 * psutil.virtual_memory().available
         self._waiting: dict[Step, list[Step]] = {}
         self._running: dict[str, Step] = {}
         self._outcomes: dict[str, Record | Failure] = {}
@@ -202,8 +200,10 @@ class Coordinator:
                 continue
             together = [*self._running.values(), step]
             too_many = sum(one.threads for one in together) > self.executor.capacity
-            if self._running and (too_many or sum(one.memory for one in together) > self._memory):
+            if self._running and (too_many or sum(one.memory for one in together) > self.executor.memory):
                 return
+            if step.gpu:
+                self.executor.check_gpu()
             try:
                 order = self._order(step)
             except Exception as error:
@@ -217,9 +217,18 @@ class Coordinator:
                 self._on_progress(step, ended, ended + len(self._waiting))
 
     def _order(self, step: Step) -> Order:
-        call = self._shipper.dumps((step.function, self.refs(step.inputs), dict(step.params)))
+        refs = self.refs(step.inputs)
+        call = self._shipper.dumps((step.function, refs, dict(step.params)))
         place = (self.store.folder, tuple(sys.path), self._folder)
-        return Order(call, step.threads, step.libraries, *place, dict(self._shipper.sources), self._run)
+        return Order(
+            call,
+            tuple(map(self.ref, leaves(refs))),
+            step.threads,
+            step.libraries,
+            *place,
+            dict(self._shipper.sources),
+            self._run,
+        )
 
     def _finish(self, step: Step, outcome: Finished | Failure) -> None:
         key = self.keys[step]

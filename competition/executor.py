@@ -9,10 +9,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import psutil
 from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from oofstack.competition import worker
+from oofstack.competition.errors import UserError
 from oofstack.competition.worker import Failure, Finished, Order
 
 _ONE_THREAD = dict.fromkeys(
@@ -23,6 +25,11 @@ _ONE_THREAD = dict.fromkeys(
 class Executor(Protocol):
     capacity: int
     """How many threads may run at once."""
+    memory: float
+    """How many bytes the running steps may take together."""
+
+    def check_gpu(self) -> None:
+        """Raise `UserError` unless steps can have one."""
 
     def submit(self, key: str, order: Order) -> None: ...
 
@@ -31,6 +38,16 @@ class Executor(Protocol):
 
     def stop(self) -> None:
         """Abandon the orders in flight."""
+
+    def close(self) -> None:
+        """Stop, for good."""
+
+
+def no_gpu(place: str) -> UserError:
+    return UserError(
+        f"--device cuda needs a GPU, and PyTorch finds none on {place}. Install an NVIDIA driver and a CUDA build of "
+        "torch, or use --device cpu."
+    )
 
 
 @dataclass(eq=False)
@@ -83,7 +100,12 @@ def dismiss_workers() -> None:
 class LocalExecutor:
     def __init__(self, jobs: int | None = None) -> None:
         self.capacity = min(jobs or cpu_count(), cpu_count())
+        self.memory = 0.7 * psutil.virtual_memory().available
         self._busy: dict[Future[Any], tuple[str, _Worker]] = {}
+
+    def check_gpu(self) -> None:
+        if not worker.has_gpu():
+            raise no_gpu("this machine")
 
     def submit(self, key: str, order: Order) -> None:
         suitable = [one for one in _idle if one.suits(order.libraries)]
@@ -112,3 +134,5 @@ class LocalExecutor:
     def stop(self) -> None:
         while self._busy:
             self._busy.popitem()[1][1].kill()
+
+    close = stop

@@ -31,6 +31,9 @@ from oofstack.competition.usercode import is_user_module
 MAX_FUNCTIONS = 3_000
 """A walk that meets more has strayed into a large library that was installed as if it were the user's code."""
 
+libraries_met: set[str] = set()
+"""The top-level modules whose versions have gone into fingerprints, and so must be the same wherever steps run."""
+
 _PLAIN = {type(None), bool, int, float, complex, bytes}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), threading.local)
 _HEAP_TYPE = 1 << 9
@@ -246,6 +249,7 @@ def _version(module: str, *, loaded: bool = True) -> str:
         return ""
     if top in sys.stdlib_module_names:
         return str(sys.version_info[:2])
+    libraries_met.add(top)
     stated = getattr(sys.modules.get(top), "__version__", None) if loaded else None
     return stated if isinstance(stated, str) else library_version(top)
 

@@ -14,7 +14,7 @@ from oofstack.competition.choices import Choices
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.hashing import digest
 from oofstack.competition.metrics import Metric
-from oofstack.competition.settings import Settings
+from oofstack.competition.settings import TABLES, Settings
 from oofstack.competition.sheets import read_sheets
 from oofstack.competition.side_tables import content_digest
 from oofstack.competition.sources import FILE_KEYS, DataFile, choose_files, list_tables, locate
@@ -23,7 +23,7 @@ from oofstack.competition.store import Record, Store
 
 _LATEST = digest("the latest contest")
 _ROLES = ("train", "test", "sample")
-_UNREAD = {"data", "secondary", "original_weight", "models", "budget", "tables", "blocks", "members", "ensemble"}
+_UNREAD = {"data", "kaggle", "secondary", "original_weight", "models", "budget", "device", *TABLES} - {"columns"}
 """Settings that have no bearing on what is read."""
 
 

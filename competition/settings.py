@@ -1,6 +1,7 @@
 """Every choice that a user can make. A key's description is its comment in competition.toml."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -33,6 +34,12 @@ def _separator(text: str) -> str:
     text = "\t" if text in ("tab", "\\t") else text
     if len(text.encode()) != 1 or text in '"\r\n':
         raise ValueError("it should be one character, or 'tab'")
+    return text
+
+
+def _slug(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]*", text):
+        raise ValueError("it should be the last part of the competition's address, such as titanic")
     return text
 
 
@@ -94,6 +101,8 @@ class Settings(BaseModel):
     budget: Annotated[float, Field(ge=0), AfterValidator(lambda seconds: seconds or None)] | None = _key(
         None, "Seconds for the whole run, or 0 for no limit"
     )
+    device: Literal["cpu", "cuda"] = _key("cpu", "Where the MLP and the boosters train: cpu or cuda")
+    kaggle: Annotated[str, AfterValidator(_slug)] | None = _key(None, "The competition's name in Kaggle's addresses")
 
     columns: dict[str, Kind] = _key({}, "Column types: number, category, text or date")
     tables: dict[str, Name] = _key({}, "Side tables that blocks may read")

@@ -13,6 +13,7 @@ from oofstack.competition.hashing import digest
 from oofstack.competition.store import Ref
 
 LAYERS = ("competition", "features", "models", "ensembles")
+COMMON_LIBRARIES = ("numpy", "pandas", "pyarrow", "scipy", "scikit-learn")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class Step:
     """Follows the table's shape, never the number of jobs, since sums differ with it."""
     memory: int = 0
     """Roughly the bytes that it needs at its peak."""
+    gpu: bool = False
 
     @property
     def name(self) -> str:
@@ -74,7 +76,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Input) -> Any:
 
 def recipe(step: Step, refs: Mapping[str, Any], fingerprint: Callable[[object], str]) -> dict[str, str]:
     """A digest for each ingredient of the step's key, under the name by which `status` would blame it."""
-    libraries = sorted({"numpy", "pandas", "pyarrow", "scipy", "scikit-learn", *step.libraries})
+    libraries = sorted({*COMMON_LIBRARIES, *step.libraries})
     # One of our functions may come as a parameter, from a higher layer than the step's own.
     ours = [value for value in (step.function, *step.params.values()) if isinstance(value, FunctionType)]
     layers = [value.__module__.split(".")[1] for value in ours if value.__module__.startswith("oofstack.")]

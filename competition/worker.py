@@ -30,6 +30,7 @@ class Order:
 
     call: bytes
     """The function, the refs of its inputs and its parameters, pickled with the user's code inside."""
+    inputs: tuple["Ref", ...]
     threads: int
     libraries: tuple[str, ...]
     store: Path
@@ -108,6 +109,12 @@ def preload(modules: Iterable[str]) -> None:
             gc.freeze()
         finally:
             gc.enable()
+
+
+def has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def perform(order: Order) -> Finished | Failure:

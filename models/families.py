@@ -20,6 +20,7 @@ class Family:
     """What the model's `staged` would say, which only loading its library could ask."""
     fixed_by: str | None = None
     """A setting that does away with the pilot."""
+    takes_gpu: bool = False
 
     def load(self) -> Model:
         if isinstance(self.source, Model):
@@ -39,9 +40,9 @@ BUILT_IN = {
     family.name: family
     for family in (
         Family("linear", "Linear"),
-        Family("lightgbm", "LightGBM", ("lightgbm",), piloted=True),
-        Family("xgboost", "XGBoost", ("xgboost",), piloted=True),
-        Family("mlp", "MLP", ("torch",), piloted=True, fixed_by="epochs"),
+        Family("lightgbm", "LightGBM", ("lightgbm",), piloted=True, takes_gpu=True),
+        Family("xgboost", "XGBoost", ("xgboost",), piloted=True, takes_gpu=True),
+        Family("mlp", "MLP", ("torch",), piloted=True, fixed_by="epochs", takes_gpu=True),
         Family("kernel", "Kernel"),
         Family("catboost", "CatBoost", ("catboost",), piloted=True),
     )

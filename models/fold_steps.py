@@ -56,6 +56,7 @@ class Recipe:
     without: tuple[str, ...]
     extra_rows: int
     extra_weight: float
+    device: str
 
 
 def fit_fold(
@@ -90,6 +91,7 @@ def fit_fold(
         rounds=count,
         watch=(predictor.matrix(view, columns, fold.valid, truth, threads), truth[fold.valid]) if pilot else None,
         options=recipe.options,
+        device=recipe.device,
     )
     state["columns"] = columns
     if pilot:

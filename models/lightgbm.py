@@ -24,7 +24,7 @@ OBJECTIVES = {
 }
 BINNING = (
     *("max_bin", "max_bin_by_feature", "min_data_in_bin", "bin_construct_sample_cnt", "forcedbins_filename"),
-    *("linear_tree", "use_missing", "zero_as_missing", "enable_bundle", "is_enable_sparse"),
+    *("linear_tree", "use_missing", "zero_as_missing", "enable_bundle", "is_enable_sparse", "device_type"),
 )
 TREES_AT_ONCE = 48
 
@@ -33,6 +33,16 @@ TREES_AT_ONCE = 48
 def _main_names() -> dict[str, str]:
     aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
     return {alias: name for name, names in aliases.items() for alias in names}
+
+
+@cache
+def _built_for_cuda() -> bool:
+    """The published wheels are not, and only an attempt tells."""
+    try:
+        lightgbm.Booster({"device_type": "cuda", "verbosity": -1}, lightgbm.Dataset(np.eye(2), np.arange(2)))
+    except lightgbm.basic.LightGBMError:
+        return False
+    return True
 
 
 class LightGBM(Model):
@@ -142,6 +152,8 @@ def _defaults(fitting: Fitting, pace: float) -> dict[str, Any]:
         "force_col_wise": True,
         "verbosity": -1,
     }
+    if fitting.device == "cuda" and _built_for_cuda():
+        params["device_type"] = "cuda"
     if fitting.objective == "ranking":
         params["label_gain"] = list(range(int(fitting.examples.labels.max()) + 32))
     return params

@@ -37,7 +37,7 @@ class MLP(Model):
         may_stop = fitting.watch is not None and len(fitting.watch) >= _STEADY_ROWS
         checkpoints, curve = [], []
         for done, weights in enumerate(train(fitting, plan, encoding), start=1):
-            arrays = {name: weight.numpy() for name, weight in weights.items()}
+            arrays = {name: weight.cpu().numpy() for name, weight in weights.items()}
             if watched_loss:
                 checkpoints.append(arrays)
                 curve.append(watched_loss(weights))

@@ -43,8 +43,9 @@ def tabulate(weights: Weights, amplitudes: Tensor, basis: Tensor) -> Weights:
 
 def hidden(weights: Weights, inputs: Inputs, precision: torch.dtype) -> Tensor:
     """(network, unit, row): the last hidden layer, from tabulated weights."""
-    numbers, places, slots = (torch.from_numpy(part).T for part in inputs)
-    places = places + (GRID + 1) * torch.arange(len(places))[:, None]
+    device = weights["head"].device
+    numbers, places, slots = (torch.from_numpy(part).to(device).T for part in inputs)
+    places = places + (GRID + 1) * torch.arange(len(places), device=device)[:, None]
     parts = [numbers * weights["scales"][:, None]]
     for table, positions in ((weights["places"], places), (weights["levels"], slots)):
         found = table.gather(1, positions.flatten().long().expand(len(table), -1))

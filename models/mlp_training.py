@@ -18,21 +18,23 @@ _AVERAGE_EVERY = 4
 
 
 def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
-    """The averaged and tabulated weights after each round."""
+    """The averaged and tabulated weights after each round, on the device. All random draws are made on the CPU."""
     examples, kept = fitting.examples, encoding["kept"]
     inputs = encode(encoding, examples.matrix)
-    amplitudes, basis = torch.from_numpy(wave_amplitudes(encoding, plan.roughness)), torch.from_numpy(wave_basis())
+    waves = wave_amplitudes(encoding, plan.roughness), wave_basis()
+    amplitudes, basis = (torch.from_numpy(part).to(fitting.device) for part in waves)
     random = torch.Generator().manual_seed(fitting.seed)
     weights = initial_weights(plan, examples.matrix, int((kept + 1).sum()), len(basis), fitting.outputs, random)
     weights["head_bias"] += torch.from_numpy(_prior(fitting)).float()[:, None]
+    weights = {name: weight.to(fitting.device) for name, weight in weights.items()}
     average = {name: weight.clone() for name, weight in weights.items()}
     leaves = [weight.requires_grad_() for weight in weights.values()]
-    precision = _precision(plan)
+    precision = _precision(plan, fitting.device)
     optimiser = Optimiser(weights, plan, precision)
 
     per_round = plan.steps_per_round(len(examples))
     steps = per_round * CHECKPOINTS
-    drop = _dropout(plan, precision, random)
+    drop = _dropout(plan, precision, fitting.device, random)
     forget = _level_dropout(plan, inputs.slots, kept, random)
     for step, rows in zip(range(1, steps + 1), _batches(len(examples), plan.batch_size, random), strict=False):
         batch = Inputs(inputs.numbers[rows], inputs.places[rows], forget(inputs.slots[rows]))
@@ -49,18 +51,18 @@ def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
             yield tabulate({name: weight.clone() for name, weight in average.items()}, amplitudes, basis)
 
 
-def _precision(plan: Plan) -> torch.dtype:
+def _precision(plan: Plan, device: str) -> torch.dtype:
     """Of the matrix products. bfloat16 is the faster only on a processor with instructions for it."""
     # The oldest torch that is supported has no way to ask.
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    native = device == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return torch.bfloat16 if plan.precision == "bfloat16" or (plan.precision == "auto" and native) else torch.float32
 
 
 def mean_loss(predicted: Tensor, examples: Examples, rows: Array | slice, objective: Objective) -> Tensor:
     """Of (network, output, row) margins: each network answers for itself."""
     if examples.matrix.offset is not None:
-        predicted = predicted + torch.tensor(examples.matrix.offset[rows].T, dtype=predicted.dtype)
-    labels = torch.tensor(examples.labels[rows].T, dtype=predicted.dtype).expand(len(predicted), -1, -1)
+        predicted = predicted + predicted.new_tensor(examples.matrix.offset[rows].T)
+    labels = predicted.new_tensor(examples.labels[rows].T).expand(len(predicted), -1, -1)
     if objective == "multiclass":
         losses = -predicted.log_softmax(dim=1).gather(1, labels.long())
     elif objective == "binary":
@@ -70,7 +72,7 @@ def mean_loss(predicted: Tensor, examples: Examples, rows: Array | slice, object
     else:
         losses = functional.mse_loss(predicted, labels, reduction="none")
     if examples.weights is not None:
-        losses = losses * torch.tensor(examples.weights[rows], dtype=predicted.dtype)
+        losses = losses * predicted.new_tensor(examples.weights[rows])
     return losses.mean()
 
 
@@ -97,7 +99,7 @@ def _batches(count: int, size: int, random: torch.Generator) -> Iterator[Array]:
         waiting = waiting[size:]
 
 
-def _dropout(plan: Plan, precision: torch.dtype, random: torch.Generator) -> Callable[[Tensor], Tensor]:
+def _dropout(plan: Plan, precision: torch.dtype, device: str, random: torch.Generator) -> Callable[[Tensor], Tensor]:
     """For the last hidden layer only: the head is linear, so there dropout does not bias the predictions.
 
     Masks are windows on one long random strip, since drawing each afresh would cost as much as the layer itself.
@@ -105,7 +107,7 @@ def _dropout(plan: Plan, precision: torch.dtype, random: torch.Generator) -> Cal
     if not plan.dropout:
         return lambda units: units
     cells = plan.networks * plan.width * plan.batch_size
-    strip = ((torch.rand(2 * cells, generator=random) >= plan.dropout) / (1 - plan.dropout)).to(precision)
+    strip = ((torch.rand(2 * cells, generator=random) >= plan.dropout) / (1 - plan.dropout)).to(device, precision)
 
     def drop(units: Tensor) -> Tensor:
         start = int(torch.randint(cells, (), generator=random))

@@ -77,6 +77,8 @@ class Fitting:
     """For a staged model: stop after this many. None leaves it to the settings."""
     watch: Examples | None = None
     """Given to a staged model's pilot fit only, which records its loss on these rows and may stop once that rises."""
+    device: str = "cpu"
+    """Where to train. The state that comes of it predicts on the CPU."""
 
 
 class Model(ABC):

@@ -132,7 +132,8 @@ class Runner:
         member, contest = self.member, self.graph.contest
         weight = contest.settings.original_weight if contest.extra_rows else 1.0
         options = member.options.model_copy(update={"refit": False})  # the folds' own fits are the same either way
-        return fold_steps.Recipe(member.settings, options, member.without, contest.extra_rows, weight)
+        device = contest.settings.device if self.family.takes_gpu else "cpu"
+        return fold_steps.Recipe(member.settings, options, member.without, contest.extra_rows, weight, device)
 
     def _fit(self, fold: Fold) -> Step:
         graph, pilot = self.graph, fold in self.pilots
@@ -166,8 +167,9 @@ class Runner:
             threads = min(1 + contest.plan.rows // 2_000_000, 8, cpu_count())
             libraries = tuple(sorted({name for runner in self.lineage for name in runner.family.libraries}))
             params |= {"predictor": self.predictor, "threads": threads}
-            step = Step("model", self.member.name, detail, function, inputs(), params, libraries, threads, 16 * cells)
-            self._steps[detail, of] = step
+            gpu = function is fold_steps.fit_fold and self._recipe.device != "cpu"
+            needs = libraries, threads, 16 * cells, gpu
+            self._steps[detail, of] = Step("model", self.member.name, detail, function, inputs(), params, *needs)
         return self._steps[detail, of]
 
 

@@ -35,6 +35,7 @@ def train(
     rounds: int | None = None,
     watch: tuple[Matrix, Truth] | None = None,
     options: TrainingOptions = NO_OPTIONS,
+    device: str = "cpu",
 ) -> State:
     """A matrix's offset is here a parent's outputs, in natural units. A watched fit's state has a "curve"."""
     objective = objective_for(truth, loss)
@@ -47,7 +48,8 @@ def train(
     watched = None if watch is None else _examples(state, *watch, loss, NO_OPTIONS)
     balanced = bool(options.balance or options.class_weights)
     apart = len(truth.targets) > 1 and (balanced or not model.several_targets)
-    whole = Fitting(examples, objective, 1 if apart else len(truth.outputs), settings, seed, threads, rounds, watched)
+    outputs = 1 if apart else len(truth.outputs)
+    whole = Fitting(examples, objective, outputs, settings, seed, threads, rounds, watched, device)
 
     def fit(draw: int, target: int) -> State:
         fitting = replace(whole, seed=derive_seed(seed, draw) if draw else seed)

@@ -140,6 +140,7 @@ def _defaults(fitting: Fitting, pace: float) -> dict[str, Any]:
         "max_cat_threshold": 16,
         "max_bin": 256,
         "tree_method": "hist",
+        "device": fitting.device,
         "seed": fitting.seed,
         "verbosity": 0,
     }

@@ -11,7 +11,7 @@ from oofstack.competition.errors import UserError
 from oofstack.display import Result
 from oofstack.launch import launch
 from oofstack.progress import Progress
-from oofstack.request import Request
+from oofstack.request import Request, locate_data
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +25,8 @@ Names = str | Sequence[Any] | None
 class Competition:
     """A competition and its workspace.
 
-    `data` is a folder, a zip or a table, or the training DataFrame, with `test=`, `sample=` and `tables=` as
-    DataFrames too. Other keywords are competition.toml's keys. Methods return what `--json` would print.
+    `data` is a folder, a zip, a table or "kaggle:SLUG", or the training DataFrame, with `test=`, `sample=` and
+    `tables=` as DataFrames too. Other keywords are competition.toml's keys. Methods return what `--json` would print.
     """
 
     def __init__(
@@ -35,15 +35,19 @@ class Competition:
         *,
         workspace: str | os.PathLike[str] | None = None,
         jobs: int | None = None,
+        cluster: str | None = None,
         quiet: bool = False,
         **settings: Any,
     ) -> None:
         if "sample_submission" in settings:
             settings["sample"] = settings.pop("sample_submission")
         frames = _take_frames(data, settings)
-        path = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
+        path, source = locate_data(data if isinstance(data, str | os.PathLike) else None)
+        settings = source | settings
         asked = Request(path, None if workspace is None else Path(workspace), _plain_settings(settings), frames or None)
-        self._request = replace(asked, folder=asked.workspace.folder, jobs=jobs, progress=Progress(quiet))
+        self._request = replace(
+            asked, folder=asked.workspace.folder, jobs=jobs, cluster=cluster, progress=Progress(quiet)
+        )
 
     @property
     def workspace(self) -> Path:
@@ -154,6 +158,10 @@ class Competition:
     def leaderboard(self, public: Mapping[int, float] = {}) -> Result:
         """`public` gives submissions, by number, their scores on the competition's leaderboard."""
         return self._show("leaderboard", "leaderboard.leaderboard", public)
+
+    def upload(self, number: int | None = None, *, message: str | None = None, wait: float = 300) -> Result:
+        """Send a submission to Kaggle, by default the one in submission.csv, and note its public score."""
+        return self._show("upload", "upload.upload", number, message, wait)
 
     def status(self) -> Result:
         return self._show("status", "upkeep.status")

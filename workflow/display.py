@@ -146,6 +146,15 @@ def _explain(result: Data) -> Sections:
     yield from result["notes"]
 
 
+def _upload(result: Data) -> Sections:
+    how = "was sent to" if result["sent"] else "was already in"
+    yield f"Submission {result['number']} {how} {result['competition']}."
+    if result["public"] is None:
+        yield "It has no public score yet. The same command fetches it later, and sends nothing twice."
+    else:
+        yield f"Public score: {spell(result['public'])}. Cross-validated: {spell(result['score']) or 'none'}."
+
+
 def _notes(result: Data) -> Sections:
     yield from result.get("notes", [])
     yield from (f"Wrote {path}" for path in result.get("files", []))
@@ -166,6 +175,7 @@ SECTIONS: dict[str, Callable[[Data], Sections]] = {
     "explain": _explain,
     "tune": _tune,
     "select": _select,
+    "upload": _upload,
     "clean": lambda result: iter([f"Freed {result['freed'] / 1e6:,.1f} MB."]),
 }
 

@@ -14,7 +14,7 @@ def launch(stage: str, request: Request, *args: Any, **options: Any) -> Any:
     request.workspace.check_format()
     if stage == "run.run" and (summary := stored_summary(request)):
         return summary
-    if stage in TRAINING:
+    if stage in TRAINING and not request.cluster:
         from oofstack.competition.executor import warm_up
 
         warm_up(request.jobs, ("lightgbm",))

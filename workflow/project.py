@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import util
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,7 +17,7 @@ from oofstack.competition.atomic import write_atomically
 from oofstack.competition.contest import Contest, open_contest
 from oofstack.competition.coordinator import Coordinator
 from oofstack.competition.errors import UserError
-from oofstack.competition.executor import LocalExecutor
+from oofstack.competition.executor import Executor, LocalExecutor
 from oofstack.competition.settings import make_settings
 from oofstack.competition.settings_file import read_settings, write_settings
 from oofstack.competition.steps import Step
@@ -25,6 +26,7 @@ from oofstack.competition.usercode import describe_failure, files_opened, forget
 from oofstack.features.block import Block
 from oofstack.features.graph import FeatureGraph
 from oofstack.features.registry import Registry
+from oofstack.kaggle_command import download
 from oofstack.models.probe import probe
 from oofstack.receipt import only_files_matter
 from oofstack.request import Request
@@ -80,9 +82,21 @@ class Project:
         def show(step: Step, ended: int, total: int) -> None:
             self.request.progress.show(step.name, ended, total)
 
-        executor, force = LocalExecutor(self.request.jobs), self.request.force
-        self.roster.check_names(force)
-        return Coordinator(self.store, executor, folder=self.workspace.folder, force=force, on_progress=show)
+        force = self.request.force
+        return Coordinator(self.store, self.executor, folder=self.workspace.folder, force=force, on_progress=show)
+
+    @cached_property
+    def executor(self) -> Executor:
+        if self.request.cluster is None:
+            return LocalExecutor(self.request.jobs)
+        if not util.find_spec("distributed"):
+            raise UserError(
+                "--cluster needs Dask. Install oofstack with its `cluster` extra, or: pip install distributed"
+            )
+        from oofstack.competition.cluster import ClusterExecutor
+
+        files = {name: self.workspace.folder / name for name in self._declared_files()}
+        return ClusterExecutor(self.request.cluster, self.store, files, self.request.jobs)
 
     def computed(self) -> dict[str, list[str]]:
         """The blocks and members that were computed rather than reused."""
@@ -103,18 +117,20 @@ class Project:
 
     def input_files(self) -> list[Path]:
         """Every file that results depend on, besides competition.toml."""
-        registry, folder, data = self.graph.registry, self.workspace.folder, self.contest.settings.data
-        blocks = [*map(registry.__getitem__, registry.names), *self.own["prepare"].values()]
-        modules = user_modules().values()
-        declared = [folder / name for block in blocks for name in block.files]
+        folder, data = self.workspace.folder, self.contest.settings.data
         return [
             *([Path(data)] if data else []),
             *self.contest.files,
-            *declared,
+            *(folder / name for name in self._declared_files()),
             *self.read_on_loading,
-            *modules,
+            *user_modules().values(),
             *folder.glob("*.py"),
         ]
+
+    def _declared_files(self) -> list[str]:
+        registry = self.graph.registry
+        blocks = [*map(registry.__getitem__, registry.names), *self.own["prepare"].values()]
+        return [name for block in blocks for name in block.files]
 
 
 @contextlib.contextmanager
@@ -129,6 +145,8 @@ def open_project(request: Request) -> Iterator[Project]:
         before = path.read_bytes() if path.exists() else None
         chosen = {**read_settings(path), **request.chosen} if before is not None else request.chosen
         settings = make_settings(chosen | ({"data": None} if request.frames else {}))
+        if settings.kaggle and not settings.data and not request.frames and before is None:
+            settings = settings.model_copy(update={"data": download(settings.kaggle, workspace.folder / "data")})
         with files_opened() as read_on_loading:
             module = closing.enter_context(_blocks_module(workspace.folder))
         for value in vars(module).values() if module else ():
@@ -141,12 +159,15 @@ def open_project(request: Request) -> Iterator[Project]:
         )
         project = Project(request, store, contest, own, module, opened, b"", from_files, read_on_loading)
         project.roster.check()  # a mistaken flag must not be recorded
+        project.roster.check_names(request.force)
+        closing.callback(project.executor.close)
+        if request.chosen.get("device") == "cuda":
+            project.executor.check_gpu()
         write_settings(path, contest, request.chosen)
         project.settings_text = path.read_bytes()
         if project.settings_text != before:
             for line in describe_contest(contest):
                 tell(line)
-        closing.callback(project.coordinator.stop)
         try:
             yield project
         except UserError:

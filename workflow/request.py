@@ -1,5 +1,6 @@
 """What the user asked for, however they asked."""
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,15 @@ from typing import Any
 
 from oofstack.progress import Progress
 from oofstack.workspace import Workspace
+
+
+def locate_data(named: str | os.PathLike[str] | None) -> tuple[Path | None, dict[str, Any]]:
+    """The data's absolute path, or for `kaggle:SLUG` the setting that has it downloaded."""
+    if named is None:
+        return None, {}
+    if str(named).startswith("kaggle:"):
+        return None, {"kaggle": str(named).removeprefix("kaggle:")}
+    return Path(named).expanduser().resolve(), {}
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class Request:
     members: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Members whose settings hold Python objects, which competition.toml cannot."""
     jobs: int | None = None
+    cluster: str | None = None
+    """The address of a Dask scheduler."""
     force: tuple[str, ...] = ()
     progress: Progress = field(default_factory=Progress)
     started: float = field(default_factory=time.monotonic)
@@ -29,7 +41,8 @@ class Request:
 
     @cached_property
     def workspace(self) -> Workspace:
-        return Workspace.locate(self.data, self.folder, has_frames=self.frames is not None)
+        unfiled = self.overrides.get("kaggle", "competition" if self.frames else None)
+        return Workspace.locate(self.data, self.folder, self.data.name.partition(".")[0] if self.data else unfiled)
 
     @property
     def chosen(self) -> dict[str, Any]:

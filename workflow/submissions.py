@@ -31,11 +31,15 @@ def past_submissions(workspace: Workspace) -> list[dict[str, Any]]:
     return workspace.read_all("submissions")
 
 
-def note_public_score(workspace: Workspace, number: int, score: float) -> None:
-    record = workspace.read(f"submissions/{number:04}")
+def past_submission(workspace: Workspace, number: int) -> dict[str, Any]:
+    record: dict[str, Any] | None = workspace.read(f"submissions/{number:04}")
     if record is None:
         raise UserError(f"There is no submission {number}. `oofstack leaderboard` lists them.")
-    workspace.write(f"submissions/{number:04}", record | {"public": score})
+    return record
+
+
+def note_public_score(workspace: Workspace, number: int, score: float) -> None:
+    workspace.write(f"submissions/{number:04}", past_submission(workspace, number) | {"public": score})
 
 
 def _archive(project: Project, final: Final, content: bytes) -> None:

@@ -23,13 +23,14 @@ class Workspace:
     folder: Path
 
     @classmethod
-    def locate(cls, data: Path | None, given: Path | None, *, has_frames: bool = False) -> "Workspace":
+    def locate(cls, data: Path | None, given: Path | None, name: str | None) -> "Workspace":
+        """`name` is that of the competition, if the user has given one in any form."""
         if given is not None:
             folder = given
-        elif Path(SETTINGS).exists() or (data is None and not has_frames):
+        elif Path(SETTINGS).exists() or name is None:
             folder = Path()
         else:
-            folder = Path(f"{data.name.partition('.')[0] if data else 'competition'}-oofstack")
+            folder = Path(f"{Path(name).name}-oofstack")
         folder = folder.expanduser().resolve()
         if data is not None and not data.exists():
             raise UserError(f"There is no folder or file {data}. Give the competition's folder, or its zip.")
@@ -37,7 +38,7 @@ class Workspace:
             raise UserError(f"The workspace {folder} is inside the data, which is never written to. Use --workspace.")
         if folder.is_file():
             raise UserError(f"The workspace {folder} is a file. Name a folder with --workspace.")
-        if data is None and not has_frames and not (folder / SETTINGS).exists():
+        if name is None and not (folder / SETTINGS).exists():
             raise UserError(f"There is no {SETTINGS} in {folder}. Name the data, or a workspace with --workspace.")
         return cls(folder)
 

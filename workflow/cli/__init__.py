@@ -16,7 +16,7 @@ from oofstack.cli.options import SETTINGS, names, overrides, shared_parameters
 from oofstack.competition.errors import UserError
 from oofstack.display import Result
 from oofstack.progress import printable
-from oofstack.request import Request
+from oofstack.request import Request, locate_data
 
 
 def main() -> None:
@@ -53,11 +53,13 @@ def _with_shared_options(name: str, command: Callable[..., Any], started: float)
     def call(**values: Any) -> None:
         data: Path | None = values["data_option"] or values.get("data")
         try:
+            path, source = locate_data(data)
             request = Request(
-                data=data and data.expanduser().resolve(),
+                data=path,
                 folder=values["workspace"],
-                overrides=overrides({key: values[key] for key in SETTINGS if key not in own}),
+                overrides=source | overrides({key: values[key] for key in SETTINGS if key not in own}),
                 jobs=values["jobs"],
+                cluster=values["cluster"],
                 force=tuple(names(values["force"])),
                 started=started,
             )

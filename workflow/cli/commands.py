@@ -229,6 +229,17 @@ def leaderboard(
 
 
 @command
+def upload(
+    request: Request,
+    number: Annotated[int | None, Argument(help="A submission's number. By default, submission.csv.")] = None,
+    message: Annotated[str | None, Option("--message", "-m", help="Its description on Kaggle.")] = None,
+    wait: Annotated[float, Option(min=0, help="Seconds to wait for its score.")] = 300,
+) -> Any:
+    """Send a submission to Kaggle, and note its public score."""
+    return launch("upload.upload", request, number, message, wait)
+
+
+@command
 def status(request: Request, data: Data = None) -> Any:
     """Say what is fresh, and what would be recomputed and why."""
     return launch("upkeep.status", request)

@@ -22,6 +22,7 @@ SETTINGS: dict[str, tuple[Any, str]] = {
     "time": (str, "A column along which folds run forward."),
     "drop": (list[str], "A column to leave out. Repeat it for several."),
     "models": (list[str], "Model families, such as linear,xgboost,lightgbm,mlp."),
+    "device": (str, "cpu or cuda: where the MLP and the boosters train."),
     "secondary": (list[str], "Metrics to show beside the main one."),
     "id": (str, "The column that names each row."),
     "task": (str, "binary, multiclass, regression, ordinal or ranking."),
@@ -34,6 +35,7 @@ SETTINGS: dict[str, tuple[Any, str]] = {
     "holdout": (float, "Validate once, on this share of the rows."),
     "fold_column": (str, "A column that gives each row's fold."),
     "fold_file": (str, "A file of ids and folds."),
+    "kaggle": (str, "The competition's name on Kaggle, for `upload`."),
     "train": (str, "The file of labelled rows."),
     "test": (str, "The file of rows to predict."),
     "sample": (str, "The sample submission."),
@@ -57,6 +59,7 @@ def shared_parameters(*, show_settings: bool) -> list[Parameter]:
         "data_option": (Path | None, typer.Option("--data", help="The competition's folder or zip."), None),
         "as_json": (bool, typer.Option("--json", help="Print the result as one JSON value."), False),
         "jobs": (int | None, typer.Option(min=1, help="How many steps run at once. All cores by default."), None),
+        "cluster": (str | None, typer.Option(metavar="tcp://HOST:PORT", help="Run steps on this Dask cluster."), None),
         "force": (list[str] | None, typer.Option(metavar="NAME", help="Recompute this block or member."), None),
     }
     for name, (kind, text) in SETTINGS.items():
