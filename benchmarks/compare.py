@@ -29,12 +29,13 @@ def play(task: Task, contender: str, peer_python: str) -> dict[str, float]:
         workspace.mkdir()
         submission = workspace / "submission.csv"
         if name in OURS:
-            command = [sys.executable, "-m", "oofstack", "run", task.copy_public_files(Path(scratch, "data"))]
+            stage = ["submission", "--from", "alone"] if name == "mlp" else ["run"]
+            command = [sys.executable, "-m", "oofstack", *stage, task.copy_public_files(Path(scratch, "data"))]
             command += ["--workspace", workspace, "--metric", task.spec["metric"], "--budget", limit or "0"]
         else:
             command = [peer_python, Path(__file__).with_name("peer.py"), name, limit or "0", task.folder, submission]
         if name == "mlp":
-            (workspace / "competition.toml").write_text('models = ["mlp"]\n[members.mlp]\nmodel = "mlp"\n')
+            (workspace / "competition.toml").write_text('[members.alone]\nmodel = "mlp"\n')
         started = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True)
         seconds = time.perf_counter() - started

@@ -50,7 +50,8 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
             trees = 700 / entry.get("pace", 1.0) * shape.outputs**0.7 * (3 if family == "catboost" else 1)
             fit = trees * (2e-4 + rows * (columns + 25) * 1.2e-9 + predicted * 3e-8)
     handling = (shape.rows + shape.test_rows) * columns * 2e-8
-    return float(shape.fits * (handling + fit * entry.get("seeds", 1)))
+    fits = shape.fits + 1.3 * bool(entry.get("refit"))
+    return float(fits * (handling + fit * entry.get("seeds", 1)))
 
 
 def search_cost(shape: Shape) -> float:

@@ -31,8 +31,8 @@ class TrainingOptions(BaseModel):
     seeds: int = Field(default=1, ge=1)
     bagging: float = Field(default=1.0, gt=0, le=1)
     """The share of the fitting rows that each seed's fit draws."""
-    refit: bool = False
-    """Predict new rows from one fit on all rows, not from the folds' models."""
+    refit: bool | Literal["half"] = False
+    """Predict new rows from one fit on all rows, not from the folds' models; or half from each."""
 
     def check(self, truth: Truth) -> None:
         if (self.balance or self.class_weights) and not truth.probabilistic:

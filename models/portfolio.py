@@ -8,6 +8,7 @@ from oofstack.models.costs import Entry, Shape, shrink
 SEARCHED = ["default", "search"]
 LOCAL = ["default", "neighbours(dimensions=0)"]
 KERNEL_ROWS = 3000
+REFIT_ROWS = 100_000
 
 
 def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
@@ -15,16 +16,16 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
     plan: dict[str, Entry] = {
         "linear": {"model": "linear", "blocks": SEARCHED},
         "lightgbm": {"model": "lightgbm", "pace": 2.0},
-        "mlp": {"model": "mlp", "blocks": SEARCHED},
-        "xgboost": {"model": "xgboost", "blocks": SEARCHED, "colsample_bytree": 0.3},
+        "mlp": {"model": "mlp", "blocks": SEARCHED, "effort": 0.6},
+        "xgboost": {"model": "xgboost", "blocks": SEARCHED, "colsample_bytree": 0.3, "max_bin": 64, "pace": 2.0},
         "lightgbm-extra": {
             "model": "lightgbm",
             "blocks": SEARCHED,
             "extra_trees": True,
-            "feature_fraction": 0.4,
-            "pace": 1.3,
+            "feature_fraction": 0.3,
+            "pace": 2.0,
         },
-        "mlp-local": {"model": "mlp", "blocks": LOCAL},
+        "mlp-local": {"model": "mlp", "blocks": LOCAL, "effort": 0.6},
         "lightgbm-residual": {"model": "lightgbm", "parent": "linear", "num_leaves": 16, "pace": 1.5, "seed": 1},
         "catboost": {"model": "catboost"},
     }
@@ -32,7 +33,8 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
         plan["kernel"] = {"model": "kernel"}
     seconds = shape.fits * (2 + shape.rows * 2e-5)
     return {
-        name: entry if entry["model"] == "mlp" else shrink(entry, shape, seconds, fewest_rows=shape.rows)
+        name: (entry if entry["model"] == "mlp" else shrink(entry, shape, seconds, fewest_rows=shape.rows))
+        | _refit(shape)
         for name, entry in plan.items()
         if entry["model"] in families and entry.get("parent", entry["model"]) in families
     }
@@ -55,13 +57,18 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
             {"blocks": wide, "max_depth": 8, "min_child_weight": 5, "colsample_bytree": 0.2, "pace": 0.5},
         ],
         "mlp": [
+            {"blocks": LOCAL, "effort": 2.5},
             {"blocks": wide, "effort": 1.5},
-            {"blocks": LOCAL, "effort": 2.0},
-            {"blocks": ["default", "search(most=24)"]},
+            {"blocks": [*LOCAL, "search(most=24)"], "effort": 2.0},
         ],
         "catboost": [{"blocks": SEARCHED}],
         "kernel": [{"blocks": SEARCHED}] if shape.rows <= KERNEL_ROWS else [],
     }
     for number in count(1) if family in ("lightgbm", "xgboost", "mlp") else [1]:
         for index, variant in enumerate(variants.get(family, [])):
-            yield {"model": family, **variant, "seed": 10 * number + index, "seeds": 2 ** (number - 1)}
+            yield {"model": family, **variant, "seed": 10 * number + index, "seeds": 2 ** (number - 1)} | _refit(shape)
+
+
+def _refit(shape: Shape) -> Entry:
+    """The folds' models each lack a fifth of the rows, which tells most on a small table, where a refit costs least."""
+    return {"refit": "half"} if shape.rows <= REFIT_ROWS else {}

@@ -40,9 +40,11 @@ class Runner:
 
     @property
     def final_folds(self) -> Sequence[Fold]:
-        """The folds whose models predict new rows."""
-        plan = self.graph.contest.plan
-        return [plan.refit] if self.member.options.refit or plan.needs_refit else plan.folds
+        """The folds whose models predict new rows, with equal shares. One that is listed again counts again."""
+        plan, refit = self.graph.contest.plan, self.member.options.refit
+        if refit is True or plan.needs_refit:
+            return [plan.refit]
+        return [*plan.folds, *[plan.refit] * len(plan.folds)] if refit else plan.folds
 
     @cached_property
     def pilots(self) -> Sequence[Fold]:

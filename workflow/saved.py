@@ -29,7 +29,7 @@ def describe_fitted(project: Project, runner: Runner) -> dict[str, Any]:
     blocks = [name for one in runner.lineage for name in one.member.blocks]
     return {
         "relies on": _relied_on(project, runner),
-        "refit": folds[0] is project.contest.plan.refit,
+        "refit": folds[0] is project.contest.plan.refit or runner.member.options.refit,
         "states": refs({title: state for fold in folds for title, state in project.graph.states(blocks, fold).items()}),
         "lineage": [
             {
