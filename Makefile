@@ -7,7 +7,7 @@ BEFORE_STAGES = install
 SOURCES := $(sort $(shell find competition features models ensembles workflow -type f -not -path '*/__pycache__/*'))
 LINKED := .venv/linked-$(firstword $(shell echo $(CURDIR) $(SOURCES) | cksum))
 
-.PHONY: install demo test test-slow test-old-pandas check bench
+.PHONY: install demo test test-slow test-old-pandas check bench bench-features
 install: $(LINKED)
 
 .venv/dependencies: pyproject.toml constraints.txt
@@ -44,12 +44,17 @@ check: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# fastai asks for torchvision, which no peer uses, and which fails to import beside a CPU build of torch.
 .peers/installed: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	.peers/bin/pip uninstall --quiet --yes torchvision
 	touch $@
 
 bench: install .peers/installed
 	$(BIN)/python benchmarks/compare.py $(ARGS) $(if $(TASKS),--tasks "$(TASKS)")
+
+bench-features: install
+	$(BIN)/python benchmarks/interfaces.py $(ARGS)
 
 include workflow/templates/stages.mk

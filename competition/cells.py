@@ -71,8 +71,8 @@ class Sheet:
         return replace(self, columns={name: cells.take(rows) for name, cells in self.columns.items()})
 
 
-def make_sheet(name: str, header: Sequence[object], columns: Sequence[Cells]) -> Sheet:
-    """Tidy names and cells. A column with neither a name nor a value is left out."""
+def make_sheet(name: str, header: Sequence[object], columns: Iterable[Cells]) -> Sheet:
+    """Tidy names and cells, a column at a time. One with neither a name nor a value is left out."""
     limits.check_columns(name, len(header))
     tidy: dict[str, Cells] = {}
     for position, (heading, column) in enumerate(zip(header, columns, strict=True)):
@@ -90,7 +90,7 @@ def from_frame(name: str, frame: pd.DataFrame) -> Sheet:
         raise UserError(f"{name} should be a pandas DataFrame, not {type(frame).__name__}.")
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
-    sheet = make_sheet(name, list(frame.columns), [_from_series(column) for _, column in frame.items()])
+    sheet = make_sheet(name, list(frame.columns), (_from_series(column) for _, column in frame.items()))
     categorical = (title for title, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype))
     return replace(sheet, categorical=frozenset(str(title).strip() for title in categorical))
 

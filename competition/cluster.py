@@ -1,10 +1,12 @@
 """Steps on an existing Dask cluster, with no shared disk."""
 
+import errno
 import math
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,10 +16,10 @@ from distributed import Client, Future
 
 from oofstack.competition import cluster_host, worker
 from oofstack.competition.errors import UserError
-from oofstack.competition.executor import no_gpu
+from oofstack.competition.executor import MEMORY_SHARE, no_gpu
 from oofstack.competition.fingerprint import libraries_met
 from oofstack.competition.steps import COMMON_LIBRARIES
-from oofstack.competition.store import Store
+from oofstack.competition.store import Ref, Store
 from oofstack.competition.worker import Failure, Finished, Order
 
 CONNECT_SECONDS = 5
@@ -50,8 +52,9 @@ class ClusterExecutor:
         self._address, self._store, self._jobs = address, store, jobs
         self._files = {name: store.put(path.read_bytes()) for name, path in files.items() if path.is_file()}
         self._hosts: dict[str, _Host] = {}
-        self._busy: dict[Future[Any], tuple[str, _Host, int]] = {}
+        self._busy: dict[Future[Any], tuple[str, _Host, Order]] = {}
         self._news = threading.Event()
+        self._lost: set[str] = set()
         for name in self._files:
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 raise UserError(
@@ -75,22 +78,21 @@ class ClusterExecutor:
         self._survey()
         needed = {*order.inputs, *self._files.values()}
 
-        def cost(host: _Host) -> tuple[int, int]:
-            taken = sum(threads for _, other, threads in self._busy.values() if other is host)
+        def cost(host: _Host) -> tuple[int, float, int]:
+            orders = [order, *(running for _, other, running in self._busy.values() if other is host)]
+            crowding = sum(one.memory for one in orders) - MEMORY_SHARE * host.memory
             missing = sum(self._store.path(ref).stat().st_size for ref in needed if ref not in host.held)
-            return max(taken + order.threads - host.threads, 0), missing
+            return max(sum(one.threads for one in orders) - host.threads, 0), max(crowding, 0), missing
 
         host = min(self._hosts.values(), key=cost)
         self._check_versions(host, {*order.libraries, *libraries_met})
-        for ref in needed:
-            if ref not in host.held:
-                self._ask(host, cluster_host.receive, ref, self._store.path(ref).read_bytes())
-                host.held.add(ref)
+        for ref in needed - host.held:
+            self._deliver(host, Ref(ref))
         future = self._client.submit(
             cluster_host.perform, order, self._files, key=f"oofstack-{uuid.uuid4().hex}", workers=[host.address]
         )
         future.add_done_callback(lambda _: self._news.set())
-        self._busy[future] = key, host, order.threads
+        self._busy[future] = key, host, order
 
     def as_completed(self, timeout: float | None) -> list[tuple[str, Finished | Failure]]:
         end = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -116,12 +118,26 @@ class ClusterExecutor:
         outcome = self._unless_gone(host, lambda: future.result(RESULT_SECONDS)) if future.done() else None
         future.release()
         if isinstance(outcome, Finished):
-            parts = {name: (ref, self._ask(host, cluster_host.send, ref)) for name, (ref, _) in outcome.parts.items()}
+            parts = {name: (ref, self._fetch(host, ref)) for name, (ref, _) in outcome.parts.items()}
             host.held.update(ref for ref, _ in parts.values())
-            outcome = replace(outcome, parts=parts) if all(content for _, content in parts.values()) else None
+            outcome = replace(outcome, parts=parts) if host.address not in self._lost else None
         elif outcome is not None and outcome.worker_died:
             host.held = set(self._ask(host, cluster_host.held) or ())
         return key, outcome or Failure(f"the worker {host.address} was lost", worker_died=True)
+
+    def _deliver(self, host: _Host, ref: Ref) -> None:
+        path, transfer = self._store.path(ref), uuid.uuid4().hex
+        for start in range(0, path.stat().st_size + 1, cluster_host.PIECE_BYTES):
+            self._ask(host, cluster_host.receive, ref, transfer, cluster_host.read_piece(path, start))
+        host.held.add(ref)
+
+    def _fetch(self, host: _Host, ref: Ref) -> Path:
+        """A temporary file, which is whole unless the worker has gone."""
+        partial = self._store.partial(uuid.uuid4().hex)
+        with partial.open("wb") as file:
+            while file.write(self._ask(host, cluster_host.send, ref, file.tell()) or b"") == cluster_host.PIECE_BYTES:
+                pass
+        return partial
 
     def _survey(self) -> None:
         """Forget the workers that have gone, and take on those that have come."""
@@ -135,12 +151,12 @@ class ClusterExecutor:
         }
         threads = sum(host.threads for host in self._hosts.values())
         self.capacity = min(self._jobs or threads, threads)
-        self.memory = 0.7 * sum(host.memory for host in self._hosts.values())
+        self.memory = MEMORY_SHARE * sum(host.memory for host in self._hosts.values())
 
     def _workers(self) -> dict[str, int]:
         """Each one's threads, by its address."""
         with self._reaching():
-            return dict(self._client.nthreads())
+            return {address: n for address, n in self._client.nthreads().items() if address not in self._lost}
 
     def _meet(self, address: str, threads: int) -> _Host:
         host = _Host(address, threads)
@@ -158,7 +174,8 @@ class ClusterExecutor:
                 f"{name} ({theirs[name]} there, {ours[name]} here)" for name in ours if theirs[name] != ours[name]
             ]:
                 raise UserError(
-                    f"The worker {host.address} differs in {', '.join(faults)}. Install the same versions on both."
+                    f"The worker {host.address} differs in {', '.join(faults)}. Install the same versions on both, "
+                    "and restart it."
                 )
             host.checked.update(new)
 
@@ -170,12 +187,14 @@ class ClusterExecutor:
     def _unless_gone(self, host: _Host, call: Callable[[], Any]) -> Any:
         """The call's result, or None if the worker has gone. The next survey then ends its steps."""
         if host.address not in self._workers():
+            self._lost.add(host.address)
             return None
         try:
             return call()
         except Exception as error:
-            time.sleep(1)  # for the scheduler to notice
-            if host.address not in self._workers():
+            # The scheduler may take minutes to notice a machine that has fallen silent.
+            if isinstance(error, CancelledError) or (isinstance(error, OSError) and error.errno != errno.ENOSPC):
+                self._lost.add(host.address)
                 return None
             raise UserError(
                 f"The worker {host.address} cannot do its part: {error!r}. It needs this version of oofstack "

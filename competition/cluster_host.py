@@ -16,6 +16,8 @@ from oofstack.competition.steps import library_version, own_source
 from oofstack.competition.store import Ref, Store
 from oofstack.competition.worker import Failure, Finished, Order
 
+PIECE_BYTES = 2**24
+"""Values travel in pieces, since a message is copied several times on its way."""
 _one_at_a_time = threading.Lock()
 """Dask's threads share this process's idle workers."""
 
@@ -35,12 +37,23 @@ def held(dask_worker: Worker) -> list[str]:
     return [path.name for path in _store(dask_worker).folder.glob("values/[!.]*")]
 
 
-def receive(ref: Ref, content: bytes, dask_worker: Worker) -> None:
-    _store(dask_worker).put_packed(ref, content)
+def receive(ref: Ref, transfer: str, piece: bytes, dask_worker: Worker) -> None:
+    """Add a piece to a value. One that is shorter than `PIECE_BYTES` is the last."""
+    store = _store(dask_worker)
+    with store.partial(transfer).open("ab") as file:
+        file.write(piece)
+    if len(piece) < PIECE_BYTES:
+        store.put_packed(ref, store.partial(transfer))
 
 
-def send(ref: Ref, dask_worker: Worker) -> bytes:
-    return _store(dask_worker).path(ref).read_bytes()
+def send(ref: Ref, start: int, dask_worker: Worker) -> bytes:
+    return read_piece(_store(dask_worker).path(ref), start)
+
+
+def read_piece(path: Path, start: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(PIECE_BYTES)
 
 
 def perform(order: Order, files: Mapping[str, Ref]) -> Finished | Failure | None:

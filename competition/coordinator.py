@@ -220,15 +220,8 @@ class Coordinator:
         refs = self.refs(step.inputs)
         call = self._shipper.dumps((step.function, refs, dict(step.params)))
         place = (self.store.folder, tuple(sys.path), self._folder)
-        return Order(
-            call,
-            tuple(map(self.ref, leaves(refs))),
-            step.threads,
-            step.libraries,
-            *place,
-            dict(self._shipper.sources),
-            self._run,
-        )
+        needs = (tuple(map(self.ref, leaves(refs))), step.threads, step.memory, step.libraries)
+        return Order(call, *needs, *place, dict(self._shipper.sources), self._run)
 
     def _finish(self, step: Step, outcome: Finished | Failure) -> None:
         key = self.keys[step]

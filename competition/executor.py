@@ -17,6 +17,8 @@ from oofstack.competition import worker
 from oofstack.competition.errors import UserError
 from oofstack.competition.worker import Failure, Finished, Order
 
+MEMORY_SHARE = 0.5
+"""Of the free memory, for steps. Their estimates are rough, and the coordinator needs some too."""
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "ARROW_IO_THREADS"), "1"
 )
@@ -100,7 +102,7 @@ def dismiss_workers() -> None:
 class LocalExecutor:
     def __init__(self, jobs: int | None = None) -> None:
         self.capacity = min(jobs or cpu_count(), cpu_count())
-        self.memory = 0.7 * psutil.virtual_memory().available
+        self.memory = MEMORY_SHARE * psutil.virtual_memory().available
         self._busy: dict[Future[Any], tuple[str, _Worker]] = {}
 
     def check_gpu(self) -> None:

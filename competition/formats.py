@@ -44,16 +44,20 @@ def decode(suffix: str, content: pa.Buffer | bytes) -> Any:
 
 
 def _frame_bytes(frame: pd.DataFrame) -> bytes:
+    sink = pa.BufferOutputStream()
+    write_frame(frame, sink)
+    return bytes(sink.getvalue())
+
+
+def write_frame(frame: pd.DataFrame, sink: pa.NativeFile) -> None:
     # NaN stays a float rather than becoming a null, so that a reader can use the column where it lies.
     columns = [
         pa.array(column, from_pandas=not (isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"))
         for _, column in frame.items()
     ]
     table = pa.table(columns, names=list(frame.columns), metadata={"rows": str(len(frame))}).combine_chunks()
-    sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
-    return bytes(sink.getvalue())
 
 
 def _flatten(value: Any, tensors: dict[str, Array]) -> Any:

@@ -1,6 +1,7 @@
 """Digests, and the seeds that derive from names."""
 
 import hashlib
+from pathlib import Path
 
 
 def digest(*pieces: bytes | memoryview | str) -> str:
@@ -11,6 +12,12 @@ def digest(*pieces: bytes | memoryview | str) -> str:
         state.update(len(data).to_bytes(8))
         state.update(data)
     return state.hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    """`digest` of a file's content, which is never in memory as a whole."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(path.stat().st_size.to_bytes(8))).hexdigest()[:32]
 
 
 def derive_seed(*names: object) -> int:

@@ -8,8 +8,8 @@ COLUMNS = 50_000
 CLASSES = 2_000
 CELL_BYTES = 2**20
 UNPACKED_BYTES = 64 * 2**30
-WORKING_COPIES = 6
-"""Reading takes about this many times a file's size: its bytes, its cells, typed columns and their stored form."""
+WORKING_COPIES = 3
+"""Reading takes up to about this many times a file's size: its bytes, its cells and then its typed columns."""
 
 
 def check_size(name: str, size: int) -> None:

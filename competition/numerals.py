@@ -62,6 +62,11 @@ def _bare(cells: Cells) -> Cells:
     return cells
 
 
+def shows_decimal_point(cells: Cells) -> bool:
+    """Whether some cell has a point that cannot be grouping thousands."""
+    return bool(flags(pc.match_substring_regex(cells, r"\.(\d{1,2}|\d{4,})$|^-?0\.")).any())
+
+
 def with_decimal_points(sheet: Sheet, fallback: str | None, *, points_are_doubtful: bool) -> Sheet:
     """Rewrite a sheet's decimal commas as points. One mark holds for a whole file, so any column can settle it."""
     texts = {name: cells for name, cells in sheet.columns.items() if cells.type == TEXT}
@@ -69,6 +74,7 @@ def with_decimal_points(sheet: Sheet, fallback: str | None, *, points_are_doubtf
         return sheet
     readings = {name: _readings(cells) for name, cells in texts.items()}
     evidence = {marks for marks, _ in readings.values() if len(marks) == 1}
+    evidence |= {"."} if len(texts) < len(sheet.columns) else set()  # what is numbers already has shown a point
     mark = evidence.pop() if len(evidence) == 1 else fallback
     for name, (marks, example) in readings.items():
         if mark is None and "," in marks and example and ("," in example or points_are_doubtful):

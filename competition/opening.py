@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from oofstack.competition.assembly import assemble
 from oofstack.competition.cells import Sheet, from_frame, loosely
@@ -70,6 +71,8 @@ def open_record(
         _check_same_competition(store, latest, parts["facts"], place, workspace)
         record = Record("contest", {name: store.put(value) for name, value in parts.items()})
         store.note(key, record)
+        del parts
+        pa.default_memory_pool().release_unused()
     elif latest is None or latest.parts != record.parts:
         _check_same_competition(store, latest, store.get(record.parts["facts"]), place, workspace)
     about = {"key": key, "place": place, "data": str(settings.data), "tables": json.dumps(list(tables))}

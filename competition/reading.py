@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from oofstack.competition import limits
-from oofstack.competition.cells import TEXT, Sheet, as_text, flags, from_frame, loosely, make_sheet
+from oofstack.competition.cells import TEXT, Cells, Sheet, as_text, flags, from_frame, loosely, make_sheet
 from oofstack.competition.errors import UserError
-from oofstack.competition.numerals import with_decimal_points
+from oofstack.competition.numerals import shows_decimal_point, with_decimal_points
 from oofstack.competition.settings import Settings
 from oofstack.competition.sources import DataFile, named_file
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 60
+_BATCH_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,10 @@ def _read_parquet(name: str, content: bytes) -> Sheet:
     file = ParquetFile(pa.BufferReader(content))
     limits.check_columns(name, file.metadata.num_columns)
     limits.check_size(name, file.metadata.num_rows * file.metadata.num_columns * 8)
-    table = file.read()
-    table = table.drop_columns([column for column in table.column_names if column.startswith("__index_level_")])
-    return make_sheet(name, table.column_names, table.columns)
+    names = [column for column in file.schema_arrow.names if not column.startswith("__index_level_")]
+    at_once = max(_BATCH_BYTES // max(8 * file.metadata.num_rows, 1), 1)
+    tables = (file.read(names[start : start + at_once]) for start in range(0, len(names), at_once))
+    return make_sheet(name, names, (column for table in tables for column in table.columns))
 
 
 def _read_text(name: str, content: bytes, settings: Settings, known: Iterable[str] | None) -> Sheet:
@@ -80,8 +83,8 @@ def _read_text(name: str, content: bytes, settings: Settings, known: Iterable[st
     if any("\0" in line for line in head):
         raise UserError(f"{name} holds NUL bytes. If it is UTF-16 text, give --encoding utf-16. If not, save it again.")
     header_row = settings.header_row if known is None else None
-    named = settings.separator or ""
-    options = named if any(named in line for line in head) and named else _SEPARATORS
+    stated = settings.separator or ""
+    options = stated if any(stated in line for line in head) and stated else _SEPARATORS
     parsed = {separator: _records(head, separator, (header_row or 1) - 1) for separator in options}
     separator = max(parsed, key=lambda option: _regularity(parsed[option]))
     if not parsed[separator]:
@@ -90,7 +93,13 @@ def _read_text(name: str, content: bytes, settings: Settings, known: Iterable[st
     limits.check_columns(name, len(header.cells))
     body = pa.py_buffer(content)[len("".join(head[: header.end]).encode()) :]
     quoted = b'"' in content
-    sheet = _without_empty_rows(make_sheet(name, header.cells, _parse(name, body, separator, header, quoted)))
+    # Where its spelling may matter, a column stays text: an id, one that a setting names, or under a doubtful mark.
+    named = {*settings.columns, *(getattr(settings, key) or "" for key in ("id", "group", "query"))}
+    spelt = set(map(loosely, [*named, header.cells[0]]))
+    plain = len(body) > _BATCH_BYTES and separator != ";" and settings.decimal != ","
+    free = [plain and loosely(cell) not in spelt and not loosely(cell).endswith("id") for cell in header.cells]
+    columns = _columns(_batches(name, body, separator, header, quoted), free)
+    sheet = _without_empty_rows(make_sheet(name, header.cells, columns))
     if quoted or separator != ",":
         sheet = with_decimal_points(sheet, settings.decimal, points_are_doubtful=separator == ";")
     skipped = [record for record in parsed[separator] if record.start < header.start]
@@ -143,10 +152,10 @@ def _find_header(name: str, records: list[_Record], known: Iterable[str]) -> _Re
     return header
 
 
-def _parse(name: str, body: pa.Buffer, separator: str, header: _Record, quoted: bool) -> list[Any]:
+def _batches(name: str, body: pa.Buffer, separator: str, header: _Record, quoted: bool) -> Iterator[pa.RecordBatch]:
     names = [str(position) for position in range(len(header.cells))]
     if not body.size:
-        return [pa.array([], TEXT) for _ in names]
+        return
     ragged = []
 
     def judge(row: Any) -> str:
@@ -156,10 +165,10 @@ def _parse(name: str, body: pa.Buffer, separator: str, header: _Record, quoted: 
         return "skip"
 
     try:
-        table = pyarrow.csv.read_csv(
+        yield from pyarrow.csv.open_csv(
             pa.BufferReader(body),
             # One thread: the caller's budget of cores is not ours to spend, and a faulty row then has a number.
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**25, use_threads=False),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=_BATCH_BYTES, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, invalid_row_handler=judge),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
         )
@@ -170,7 +179,33 @@ def _parse(name: str, body: pa.Buffer, separator: str, header: _Record, quoted: 
             f"Row {ragged[0].number} of {name} has {ragged[0].actual_columns} cells where the header has {len(names)}: "
             f"{ragged[0].text[:80]!r}. Mend that row, or check --separator and --header-row."
         ) from None
-    return list(table.columns)
+
+
+def _columns(batches: Iterable[pa.RecordBatch], free: list[bool]) -> Iterator[Cells]:
+    """Of the columns that are `free` to, those of plain measurements become numbers at once, at a third of the size."""
+    pieces: list[list[Cells]] = [[] for _ in free]
+    for batch in batches:
+        for own, cells, may in zip(pieces, batch.columns, free, strict=True):
+            numbers = _measurements(cells, first=not own) if may and (not own or own[-1].type != TEXT) else None
+            own.append(cells if numbers is None else numbers)
+    while pieces:
+        own = pieces.pop(0)
+        numeric = own and own[-1].type != TEXT
+        yield pa.chunked_array(own if numeric else map(as_text, own), pa.float64() if numeric else TEXT)
+
+
+def _measurements(cells: Cells, *, first: bool) -> Cells | None:
+    """The cells as numbers, if all are finite ones or empty. The `first` must have more fractions than classes can."""
+    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    try:
+        cells[:64].cast(pa.float64())  # a cast that fails is slow
+        numbers = cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    known = numbers.drop_null().to_numpy()
+    if first and (len(np.unique(known[known % 1 > 0])) <= limits.CLASSES or not shows_decimal_point(cells)):
+        return None
+    return numbers if (np.abs(known) < 2**53).all() else None
 
 
 def _without_empty_rows(sheet: Sheet) -> Sheet:

@@ -1,18 +1,21 @@
 """The content-addressed store: values named by their content, and records of which step gave which values."""
 
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NewType
 
+import pandas as pd
 import pyarrow as pa
 
-from oofstack.competition.atomic import read_record, write_atomically, write_record
-from oofstack.competition.formats import decode, encode
-from oofstack.competition.hashing import digest
+from oofstack.competition.atomic import PARTIAL, read_record, write_atomically, write_record
+from oofstack.competition.formats import decode, encode, write_frame
+from oofstack.competition.hashing import digest, file_digest
 
 Ref = NewType("Ref", str)
 """A stored value's name: the digest of its content, and its format's suffix."""
+LARGE_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,8 @@ class Record:
     """A digest for each ingredient of the key, from which `status` tells what changed."""
 
 
-def pack(value: object) -> tuple[Ref, bytes]:
-    suffix, content = encode(value)
-    return Ref(f"{digest(content)}.{suffix}"), content
-
-
 class Store:
-    """Any process may read. Only the one that holds the workspace's lock writes."""
+    """Any process may read. Only the one that holds the workspace's lock gives a file its name."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -42,12 +40,33 @@ class Store:
         return self.folder / "values" / ref
 
     def put(self, value: object) -> Ref:
-        return self.put_packed(*pack(value))
+        return self.put_packed(*self.pack(value))
 
-    def put_packed(self, ref: Ref, content: bytes) -> Ref:
-        if not self.holds(ref):
+    def pack(self, value: object) -> tuple[Ref, bytes | Path]:
+        """A value's name and content. A large frame goes to a temporary file, since each copy in memory would tell."""
+        if not isinstance(value, pd.DataFrame) or value.size < LARGE_CELLS:
+            suffix, content = encode(value)
+            return Ref(f"{digest(content)}.{suffix}"), content
+        partial = self.partial(uuid.uuid4().hex)
+        try:
+            with pa.OSFile(str(partial), "wb") as sink:
+                write_frame(value, sink)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+        return Ref(f"{file_digest(partial)}.arrow"), partial
+
+    def partial(self, name: str) -> Path:
+        """Where to write a value's content before it has its name."""
+        (self.folder / "values").mkdir(parents=True, exist_ok=True)
+        return self.folder / "values" / f".{name}{PARTIAL}"
+
+    def put_packed(self, ref: Ref, content: bytes | Path) -> Ref:
+        if isinstance(content, Path):
+            content.replace(self.path(ref))
+        elif not self.holds(ref):
             write_atomically(self.path(ref), content)
-            self._sound.add(ref)
+        self._sound.add(ref)
         return ref
 
     def get(self, ref: Ref) -> Any:
@@ -55,7 +74,7 @@ class Store:
 
     def holds(self, ref: Ref) -> bool:
         """Whether the value is there and undamaged."""
-        if ref not in self._sound and self.path(ref).exists() and ref.startswith(digest(memoryview(self._map(ref)))):
+        if ref not in self._sound and self.path(ref).exists() and ref.startswith(file_digest(self.path(ref))):
             self._sound.add(ref)
         return ref in self._sound
 

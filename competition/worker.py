@@ -32,6 +32,7 @@ class Order:
     """The function, the refs of its inputs and its parameters, pickled with the user's code inside."""
     inputs: tuple["Ref", ...]
     threads: int
+    memory: int
     libraries: tuple[str, ...]
     store: Path
     import_path: tuple[str, ...]
@@ -45,7 +46,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Finished:
-    parts: dict[str, tuple["Ref", bytes]]
+    parts: Mapping[str, tuple["Ref", bytes | Path]]
     seconds: float
 
 
@@ -131,6 +132,7 @@ def perform(order: Order) -> Finished | Failure:
     except Exception as error:
         return Failure(describe_failure(error))
 
+    import pyarrow
     from threadpoolctl import threadpool_limits
 
     from oofstack.competition.store import Store
@@ -138,6 +140,7 @@ def perform(order: Order) -> Finished | Failure:
     with threadpool_limits(order.threads) if order.threads > 1 else contextlib.nullcontext():
         outcome = attempt(function, refs, params, Store(order.store))
     sys.stdout.flush()
+    pyarrow.default_memory_pool().release_unused()
     return outcome
 
 
@@ -145,12 +148,11 @@ def attempt(
     function: Callable[..., Mapping[str, Any]], refs: Mapping[str, Any], params: Mapping[str, Any], store: "Store"
 ) -> Finished | Failure:
     from oofstack.competition.steps import map_leaves
-    from oofstack.competition.store import pack
 
     started = time.perf_counter()
     try:
         parts = function(**map_leaves(store.get, refs), **params)
-        return Finished({name: pack(value) for name, value in parts.items()}, time.perf_counter() - started)
+        return Finished({name: store.pack(value) for name, value in parts.items()}, time.perf_counter() - started)
     except UserError as error:
         return Failure(str(error), by_user=True)
     except (Exception, SystemExit) as error:

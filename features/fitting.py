@@ -16,6 +16,8 @@ from oofstack.features.functions import Frames, Setting
 from oofstack.features.probe import Probe
 
 INNER_FOLDS = 5
+PLANNED_ROWS = 200_000
+"""A search or a selection sees at most this many. It takes as many for a key's rare levels to show their worth."""
 
 
 def plan_block(
@@ -30,9 +32,11 @@ def plan_block(
     probe: Probe,
 ) -> dict[str, Any]:
     assert code.planner is not None
-    fit_rows = _take(given(code, rows, upstream, setting.kinds), fold.fit)
-    splits = scheme.split(fold.fit, INNER_FOLDS, seed)
-    return {"params": dict(code.planner(fit_rows, truth[fold.fit], splits, seed, probe, code.params))}
+    fit = fold.fit
+    if len(fit) > PLANNED_ROWS:
+        fit = np.sort(np.random.default_rng(seed).choice(fit, PLANNED_ROWS, replace=False))
+    fit_rows, splits = _take(given(code, rows, upstream, setting.kinds), fit), scheme.split(fit, INNER_FOLDS, seed)
+    return {"params": dict(code.planner(fit_rows, truth[fit], splits, seed, probe, code.params))}
 
 
 def fit_block(
@@ -51,7 +55,9 @@ def fit_block(
     """Fit on the fold's fitting rows, and give values for all training rows. `truth` comes only if it is supervised."""
     rows = given(code, rows, upstream, setting.kinds)
     keywords = {**setting.keywords(code, tables), **(planned or {})}
-    fitted, fit_rows = make_transformer(code, keywords, seed), _take(rows, fold.fit)
+    fitted = make_transformer(code, keywords, seed)
+    rows = rows[fitted.columns_read(rows)] if hasattr(fitted, "columns_read") else rows
+    fit_rows = _take(rows, fold.fit)
     if truth is None or scheme is None:
         fitted.fit(fit_rows, None)
         return {"state": fitted, "values": transform(code, fitted, rows)}

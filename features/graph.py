@@ -60,6 +60,11 @@ class FeatureGraph:
     def truth(self) -> Ref:
         return self.store.put(self.contest.truth)
 
+    @cached_property
+    def step_memory(self) -> int:
+        """Roughly the bytes that a step on the training rows takes: the mapped frames, and a copy or two of them."""
+        return 16 * self.contest.plan.rows * (len(self.contest.kinds) + 30)
+
     def fold_ref(self, fold: Fold) -> Ref:
         return Ref(self._once(("fold", fold), lambda: self.store.put(fold)))
 
@@ -124,7 +129,7 @@ class FeatureGraph:
         return self._made[key]
 
     def _step(self, key: tuple[object, ...], build: Callable[[], Step]) -> Step:
-        step: Step = self._once(key, build)
+        step: Step = self._once(key, lambda: replace(build(), memory=self.step_memory))
         return step
 
     def _block(self, name: str) -> Block:

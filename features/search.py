@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array, Split
-from oofstack.competition.folds import within
+from oofstack.competition.arrays import Split
 from oofstack.competition.truth import Truth
 from oofstack.features.block import built_in
 from oofstack.features.builtin.found import ARITHMETIC, SEARCHED, Feature, Found, feature_name, with_days
@@ -17,8 +16,6 @@ from oofstack.features.probe import Probe
 
 MOST_COLUMNS = 48
 MOST_ENCODED = 100
-ENCODED_ROWS = 200_000
-"""Keys are encoded on many rows, since a rare level shows its worth only then. The probe needs far fewer."""
 PROBED_CELLS = 2_000_000
 FEWEST_ROWS = 40
 
@@ -30,10 +27,6 @@ def search(
     if len(rows) < FEWEST_ROWS or not splits or not rows.shape[1]:
         return {"features": []}
     random = np.random.default_rng(seed)
-    if len(rows) > ENCODED_ROWS:
-        rows, truth, splits = _subset(
-            rows, truth, splits, np.sort(random.choice(len(rows), ENCODED_ROWS, replace=False))
-        )
     base = with_days(rows)
     # Under time folds the earliest rows have no encodings, so the probe learns from the others.
     usable = random.permutation(np.concatenate([valid for _, valid in splits]))
@@ -111,13 +104,6 @@ def _keep(proposed: list[Feature], gains: pd.Series, truth: Truth, most: int) ->
             kept.append(feature)
             most -= len(columns(feature))
     return kept
-
-
-def _subset(
-    rows: pd.DataFrame, truth: Truth, splits: Sequence[Split], taken: Array
-) -> tuple[pd.DataFrame, Truth, list[Split]]:
-    narrowed = [(within(taken, fit), within(taken, valid)) for fit, valid in splits]
-    return rows.take(taken).reset_index(drop=True), truth[taken], [split for split in narrowed if all(map(len, split))]
 
 
 @built_in("search", columns=SEARCHED, needs=["dates"], supervised=True, planner=search)

@@ -21,6 +21,8 @@ class Shape:
     outputs: int
     fits: int
     """Per member."""
+    refits: bool = False
+    """Whether those include one on all rows."""
 
     @classmethod
     def of(cls, contest: Contest) -> "Shape":
@@ -28,7 +30,9 @@ class Shape:
         columns = sum(widths[kind] for kind in contest.kinds.values())
         test_rows = 0 if contest.test is None else len(contest.test_ids)
         fits = len(contest.plan.folds) + contest.plan.needs_refit
-        return cls(contest.plan.rows, test_rows, max(columns, 1), len(contest.truth.outputs), fits)
+        return cls(
+            contest.plan.rows, test_rows, max(columns, 1), len(contest.truth.outputs), fits, contest.plan.needs_refit
+        )
 
 
 def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
@@ -50,7 +54,7 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
             trees = 700 / entry.get("pace", 1.0) * shape.outputs**0.7 * (3 if family == "catboost" else 1)
             fit = trees * (2e-4 + rows * (columns + 25) * 1.2e-9 + predicted * 3e-8)
     handling = (shape.rows + shape.test_rows) * columns * 2e-8
-    fits = shape.fits + 1.3 * bool(entry.get("refit"))
+    fits = shape.fits + 1.3 * bool(entry.get("refit") and not shape.refits)
     return float(fits * (handling + fit * entry.get("seeds", 1)))
 
 

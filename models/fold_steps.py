@@ -18,6 +18,9 @@ from oofstack.models.families import Family
 from oofstack.models.matrix import Columns, assemble, describe_columns
 from oofstack.models.options import TrainingOptions
 from oofstack.models.protocol import Matrix, State
+from oofstack.models.scaling import sample_rows
+
+WATCHED_ROWS = 100_000
 
 View = Mapping[str, Any]
 """What a member sees of some rows: "frames" by block, and for its "parent" a view with that one's "model" added."""
@@ -80,6 +83,7 @@ def fit_fold(
     if rounds is not None:
         # A refit has more rows than the pilot had, and so can take more rounds.
         count = round(rounds["count"] * (1 if len(fold.valid) else len(fold.fit) / rounds["rows"]))
+    watched = fold.valid if truth.queries is not None else fold.valid[sample_rows(len(fold.valid), WATCHED_ROWS)]
     state = training.train(
         model,
         recipe.settings,
@@ -89,7 +93,7 @@ def fit_fold(
         seed=seed,
         threads=threads,
         rounds=count,
-        watch=(predictor.matrix(view, columns, fold.valid, truth, threads), truth[fold.valid]) if pilot else None,
+        watch=(predictor.matrix(view, columns, watched, truth, threads), truth[watched]) if pilot else None,
         options=recipe.options,
         device=recipe.device,
     )

@@ -38,8 +38,9 @@ def _main_names() -> dict[str, str]:
 @cache
 def _built_for_cuda() -> bool:
     """The published wheels are not, and only an attempt tells."""
+    params, values = {"device_type": "cuda", "verbosity": -1}, np.arange(100.0)
     try:
-        lightgbm.Booster({"device_type": "cuda", "verbosity": -1}, lightgbm.Dataset(np.eye(2), np.arange(2)))
+        lightgbm.train(params, lightgbm.Dataset(values[:, None], values, params=params), 1)
     except lightgbm.basic.LightGBMError:
         return False
     return True
@@ -69,7 +70,9 @@ class LightGBM(Model):
         examples, sizes = boosting.by_query(fitting.examples)
         binning = {name: params[name] for name in BINNING if name in params}
         binning |= {"verbosity": -1, "feature_pre_filter": False, "data_random_seed": 1, "num_threads": fitting.threads}
-        recipe = sorted(binning.items())
+        # A GPU's copy of a field may outlast the field, so bins are shared only among fits that set the same ones.
+        fields = [part is None for part in (examples.weights, examples.matrix.offset, sizes)]
+        recipe = sorted(binning.items()), fields if "device_type" in binning else None
         data = boosting.binned_once(examples.matrix, recipe, lambda: _dataset(examples.matrix, binning))
         booster = lightgbm.Booster(params | binning, _labelled(data, examples, sizes))
         if fitting.watch is not None:

@@ -9,6 +9,7 @@ SEARCHED = ["default", "search"]
 LOCAL = ["default", "neighbours(dimensions=0)"]
 KERNEL_ROWS = 3000
 REFIT_ROWS = 100_000
+LARGE_ROWS = 3_000_000
 
 
 def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
@@ -33,8 +34,9 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
         plan["kernel"] = {"model": "kernel"}
     seconds = shape.fits * (2 + shape.rows * 2e-5)
     return {
-        name: (entry if entry["model"] == "mlp" else shrink(entry, shape, seconds, fewest_rows=shape.rows))
-        | _refit(shape)
+        name: _for_size(
+            shape, entry if entry["model"] == "mlp" else shrink(entry, shape, seconds, fewest_rows=shape.rows)
+        )
         for name, entry in plan.items()
         if entry["model"] in families and entry.get("parent", entry["model"]) in families
     }
@@ -66,9 +68,18 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
     }
     for number in count(1) if family in ("lightgbm", "xgboost", "mlp") else [1]:
         for index, variant in enumerate(variants.get(family, [])):
-            yield {"model": family, **variant, "seed": 10 * number + index, "seeds": 2 ** (number - 1)} | _refit(shape)
+            entry = {"model": family, **variant, "seed": 10 * number + index, "seeds": 2 ** (number - 1)}
+            yield _for_size(shape, entry)
 
 
-def _refit(shape: Shape) -> Entry:
-    """The folds' models each lack a fifth of the rows, which tells most on a small table, where a refit costs least."""
-    return {"refit": "half"} if shape.rows <= REFIT_ROWS else {}
+def _for_size(shape: Shape, entry: Entry) -> Entry:
+    """The folds' models each lack a fifth of the rows, which tells most on a small table, where a refit costs least.
+
+    On a very large table, each generated column takes much memory and disk, and so there are few.
+    """
+    if shape.rows <= REFIT_ROWS:
+        return entry | {"refit": "half"}
+    if shape.rows > LARGE_ROWS and "blocks" in entry:
+        searches = any(name.startswith("search") for name in entry["blocks"])
+        return entry | {"blocks": ["default", "search(most=12)"] if searches else ["default"]}
+    return entry

@@ -165,12 +165,11 @@ class Runner:
     ) -> Step:
         if (detail, of) not in self._steps:
             contest = self.graph.contest
-            cells = contest.plan.rows * (len(contest.kinds) + 30)
             threads = min(1 + contest.plan.rows // 2_000_000, 8, cpu_count())
             libraries = tuple(sorted({name for runner in self.lineage for name in runner.family.libraries}))
             params |= {"predictor": self.predictor, "threads": threads}
             gpu = function is fold_steps.fit_fold and self._recipe.device != "cpu"
-            needs = libraries, threads, 16 * cells, gpu
+            needs = libraries, threads, self.graph.step_memory, gpu
             self._steps[detail, of] = Step("model", self.member.name, detail, function, inputs(), params, *needs)
         return self._steps[detail, of]
 

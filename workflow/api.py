@@ -69,9 +69,9 @@ class Competition:
         frames: FoldFrames = launch("features.frames", self._fresh(), _names(blocks), fold)
         return frames
 
-    def found(self, pin: Names = None) -> Result:
+    def found(self, pin: Names = None, *, blocks: Names = None) -> Result:
         """Compute the blocks and list what the search kept. `pin` keeps found features as a block."""
-        return self._show("features", "features.features", None, _names(pin) or ())
+        return self._show("features", "features.features", _names(blocks), _names(pin) or ())
 
     def train(
         self,

@@ -143,8 +143,13 @@ def open_project(request: Request) -> Iterator[Project]:
         workspace.check_results()
         opened = (workspace.private / "format.json").stat().st_ctime_ns  # taking the lock has just written it
         before = path.read_bytes() if path.exists() else None
-        chosen = {**read_settings(path), **request.chosen} if before is not None else request.chosen
-        settings = make_settings(chosen | ({"data": None} if request.frames else {}))
+        recorded = read_settings(path)
+        settings = make_settings(recorded | request.chosen | ({"data": None} if request.frames else {}))
+        if recorded.get("kaggle", settings.kaggle) != settings.kaggle:
+            raise UserError(
+                f"The workspace {workspace.folder} was made for another competition ({recorded['kaggle']}). "
+                f"Choose another with --workspace, or mend `kaggle` in its {SETTINGS}."
+            )
         if settings.kaggle and not settings.data and not request.frames and before is None:
             settings = settings.model_copy(update={"data": download(settings.kaggle, workspace.folder / "data")})
         with files_opened() as read_on_loading:

@@ -64,6 +64,11 @@ class Found:
             if operation not in (*ARITHMETIC, *GROUPED, "target"):
                 raise unknown("operation", operation, [*ARITHMETIC, *GROUPED, "target"])
 
+    def columns_read(self, rows: pd.DataFrame) -> list[str]:
+        """So that the others need not be copied for each fold."""
+        named = {name for _, *names in self.features for name in names}
+        return [name for name in rows if name in named or f"day of {name}" in named]
+
     def fit(self, rows: pd.DataFrame, truth: Truth) -> Self:
         self.cross_fit(rows, truth, [])
         return self

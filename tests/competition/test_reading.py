@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 from contest_builders import Folder, ordinary
 
-from oofstack.competition import limits
-from oofstack.competition.contest import read_table
+from oofstack.competition import limits, reading, store
+from oofstack.competition.contest import open_contest, read_table
 from oofstack.competition.errors import UserError
 from oofstack.competition.settings import make_settings
+from oofstack.competition.store import Store
 
 HEADER = ["id", "sold on", "price", "city", "y"]
 ROWS = [
@@ -283,3 +284,38 @@ def test_a_dataframe_may_mix_types_in_a_column_and_have_timestamps_for_ids(folde
     rows = folder.store.get(contest.train)
     assert (rows["id"][0], contest.train_ids[0]) == (pd.Timestamp(2024, 1, 1), "2024-01-01 01:00:00+01:00")
     np.testing.assert_array_equal(rows["x"], [1, 2.5, np.nan] * 2)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_file_of_many_batches_reads_as_a_small_one_does(tmp_path, monkeypatch, form):
+    random, rows = np.random.default_rng(0), 12_000
+
+    def fractions():
+        return [f"{value:.4f}" for value in random.normal(size=rows)]
+
+    frame = pd.DataFrame({name: fractions() for name in ("id", "plain", "gappy", "late word", "code", "y")})
+    frame["zip"] = [f"{number:05}" for number in range(rows)]
+    frame["note"] = random.choice(["one\nline, two", "plain"], rows)
+    frame.loc[::7, "gappy"], frame.loc[rows - 1, "late word"] = "", "$4.50"
+    (tmp_path / "data").mkdir()
+    getattr(frame, f"to_{form}")(tmp_path / "data" / f"train.{form}", index=False)
+    settings = make_settings({"data": tmp_path / "data", "target": "y", "columns": {"code": "category"}})
+    whole = open_contest(settings, Store(tmp_path / "whole"), workspace=tmp_path)
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 300_000)
+    monkeypatch.setattr(store, "LARGE_CELLS", 1)
+    batched = open_contest(settings, Store(tmp_path / "batched"), workspace=tmp_path)
+    assert batched.refs == whole.refs
+    assert all(map(Store(tmp_path / "batched").holds, batched.refs))
+    if form == "csv":
+        sheet = reading.read_sheet(reading.named_file(tmp_path / "data/train.csv"), settings)
+        assert [name for name, cells in sheet.columns.items() if cells.type == "double"] == ["plain", "gappy", "y"]
+
+
+@pytest.mark.parametrize(("beside", "factor"), [("0,5", 1000), ("0.5", 1)])
+def test_in_a_file_of_many_batches_other_columns_still_settle_the_decimal_mark(tmp_path, monkeypatch, beside, factor):
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 100_000)
+    amounts = np.arange(10_001, 30_001)
+    lines = [f"{row}\t{amount / 1000:.3f}\t{beside}" for row, amount in enumerate(amounts)]
+    (tmp_path / "train.tsv").write_text("\n".join(["row\tamount\tshare", *lines]))
+    read = read_table(tmp_path / "train.tsv", make_settings({}))
+    assert read["amount"].astype(float).to_numpy() == pytest.approx(amounts / 1000 * factor)

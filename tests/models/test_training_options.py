@@ -94,6 +94,10 @@ def test_a_rule_drops_fitting_rows_only_and_a_refit_uses_them_all(tmp_path):
     comp.train("counter", name="whole", refit=True)
     comp.submission("whole")
     assert comp.predict(frame[:1])["y"][0] == pytest.approx(300)
+    comp.train("counter", name="both", refit="half")
+    comp.submission("both")
+    assert comp.predict(frame[:1])["y"][0] == pytest.approx((200 + 300) / 2)
+    assert comp.oof("both")["both"].to_numpy() == pytest.approx(200)
 
 
 @pytest.mark.parametrize("family", ["lightgbm", "xgboost"])

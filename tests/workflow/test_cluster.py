@@ -14,7 +14,7 @@ import pytest
 from distributed import Client
 from tables import competition, regression
 
-from oofstack import Competition, UserError
+from oofstack import Competition, UserError, block
 from oofstack.competition import cluster, cluster_host
 
 pytestmark = pytest.mark.slow
@@ -123,6 +123,25 @@ def test_it_gives_the_local_predictions_and_sends_each_input_to_a_worker_once(da
     comp.train("lightgbm", name="again", num_leaves=5)
     assert len({address for address, _ in sent}) == 2
     assert len(sent) == len(set(sent))
+
+
+def test_values_of_several_pieces_arrive_whole_in_both_directions(dask, tmp_path):
+    @block
+    def many(rows):
+        return {f"times {factor}": factor * rows["x0"] for factor in range(1200)}
+
+    @block
+    def total(rows, many):
+        return {"total": many["times 1"] + many["times 1199"]}
+
+    dask.add_worker()
+    competition(tmp_path, regression(2100), cluster=dask.address).features("many")
+    kill(dask.processes[-1])
+    wait_for(lambda: not dask.client.nthreads())
+    dask.add_worker()
+    fit = competition(tmp_path, regression(2100), cluster=dask.address).features(["raw", "total"]).fit
+    assert max(path.stat().st_size for path in tmp_path.rglob("*.arrow")) > cluster_host.PIECE_BYTES
+    assert fit["total"].to_numpy() == pytest.approx(1200 * fit["x0"].to_numpy())
 
 
 def test_a_worker_has_no_use_for_the_workspace(dask, tmp_path, monkeypatch):

@@ -94,6 +94,17 @@ def test_a_refusal_is_an_error_even_if_the_command_ends_well(site, workspace, oo
     assert oofstack("leaderboard")["submissions"][0]["public"] is None
 
 
+def test_a_file_that_kaggle_failed_to_score_can_be_sent_again(site, workspace, oofstack):
+    site(verdict="error")
+    for _ in range(2):
+        oofstack("upload", status=2)
+    assert len(site()["sent"]) == 2
+
+
+def test_a_workspace_is_not_relabelled_as_another_competition(site, workspace, oofstack):
+    assert "made for another competition (loans)" in oofstack("init", "kaggle:houses", status=2)
+
+
 def test_an_edited_file_is_not_passed_off_as_a_submission(site, workspace, oofstack):
     (workspace / "submission.csv").write_text("edited")
     assert "has been edited" in oofstack("upload", status=2)

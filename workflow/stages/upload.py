@@ -1,6 +1,7 @@
 """`upload`: send a submission to Kaggle, and note its public score."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from oofstack import kaggle_command
@@ -18,7 +19,7 @@ LISTING_SECONDS = 20.0
 
 
 def upload(request: Request, number: int | None, message: str | None, wait: float) -> dict[str, Any]:
-    """A day allows few submissions, so a file that Kaggle lists already is not sent again."""
+    """A day allows few submissions, so a file that Kaggle lists already is not sent again, unless it failed."""
     with open_project(request) as project:
         slug, workspace = project.contest.settings.kaggle, project.workspace
         if slug is None:
@@ -28,24 +29,25 @@ def upload(request: Request, number: int | None, message: str | None, wait: floa
     if not file.exists() or digest(file.read_bytes()) != record["digest"]:
         raise UserError(f"{file} is no longer submission {number}. Write it again with `oofstack submission`.")
 
-    def find(limit: float, *, scored: bool) -> Listed | None:
-        end = time.monotonic() + limit
-        while True:
-            listed = [one for one in kaggle_command.submissions(slug) if mark in one.description][:1]
-            found = listed[0] if listed else None
-            if (found and not (scored and found.status == "pending")) or time.monotonic() >= end:
-                return found
-            time.sleep(POLL_SECONDS)
+    def listed() -> list[Listed]:
+        return [one for one in kaggle_command.submissions(slug) if mark in one.description]
 
-    found = find(0, scored=False)
-    sent = found is None
-    if found is None:
+    def poll(done: Callable[[list[Listed]], bool], seconds: float) -> list[Listed]:
+        end = time.monotonic() + seconds
+        while not done(rows := listed()) and time.monotonic() < end:
+            time.sleep(POLL_SECONDS)
+        return rows
+
+    rows = before = listed()
+    sent = not before or before[0].status == "error"
+    if sent:
         estimate = "" if record["score"] is None else f", cross-validated {record['metric']} {record['score']:.5g}"
         printed = kaggle_command.submit(slug, file, f"{message or record['name'] + estimate} {mark}")
-        if (found := find(LISTING_SECONDS, scored=False)) is None:
+        if (rows := poll(lambda now: now != before, LISTING_SECONDS)) == before:
             raise UserError(f"Kaggle does not list submission {number}. Its command said: {printed.strip()[-600:]}")
-    if found.status == "pending":
-        found = find(wait, scored=True) or found
+    if rows[0].status == "pending":
+        rows = poll(lambda now: not now or now[0].status != "pending", wait) or rows
+    found = rows[0]
     if found.status == "error":
         raise UserError(f"Kaggle could not score submission {number}. The competition's submissions page says why.")
     if found.public is not None:
