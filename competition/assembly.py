@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -173,7 +174,10 @@ def _typed(
 def _across(name: str, train: Sheet, others: Sequence[Sheet | None]) -> Cells:
     """A column of `train`, then the same one of the other sheets, empty in those that lack it."""
     first = train[name]
-    rest = (sheet.columns.get(name) or pa.nulls(len(sheet), first.type) for sheet in others if sheet is not None)
+    rest = [sheet.columns.get(name) or pa.nulls(len(sheet), first.type) for sheet in others if sheet is not None]
+    if first.type == pa.float64():  # as a large file's measurements are, which would be slow to spell out again
+        with suppress(pa.ArrowInvalid):
+            rest = [cells.cast(first.type) if cells.type == TEXT else cells for cells in rest]
     return stacked([first, *rest])
 
 

@@ -43,6 +43,7 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
     match entry["model"]:
         case "linear":
             fit = 0.15 + rows**0.6 * (columns + 10) * shape.outputs**0.6 * 1.5e-5 + (rows + predicted) * columns * 2e-8
+            fit += rows * 1.5e-6 * (rows > 200_000)  # stochastic passes
         case "mlp":
             fit = 0.1 + entry.get("effort", 1.0) * max(
                 0.5, min(rows / 8000, 1.7 * (rows / 25_000) ** 0.35), rows * 6e-6

@@ -78,11 +78,14 @@ def fit_fold(
     model = predictor.family.load()
     if predictor.parent and predictor.parent_gives == "margin" and not model.takes_offset:
         raise UserError(f"A {predictor.family.name} model cannot start from a parent's margin. A booster can.")
+    options, count, fit_rows = recipe.options, recipe.options.rounds, len(fold.fit)
+    if options.bagging < 1 and options.seeds == 1:  # so that only the rows that are drawn become a matrix
+        fold = replace(fold, fit=fold.fit[training.draw_rows(fit_rows, options.bagging, seed)])
+        options = options.model_copy(update={"bagging": 1.0})
     columns = describe_columns(view["frames"], fold.fit, recipe.without)
-    count = recipe.options.rounds
     if rounds is not None:
         # A refit has more rows than the pilot had, and so can take more rounds.
-        count = round(rounds["count"] * (1 if len(fold.valid) else len(fold.fit) / rounds["rows"]))
+        count = round(rounds["count"] * (1 if len(fold.valid) else fit_rows / rounds["rows"]))
     watched = fold.valid if truth.queries is not None else fold.valid[sample_rows(len(fold.valid), WATCHED_ROWS)]
     state = training.train(
         model,
@@ -94,12 +97,12 @@ def fit_fold(
         threads=threads,
         rounds=count,
         watch=(predictor.matrix(view, columns, watched, truth, threads), truth[watched]) if pilot else None,
-        options=recipe.options,
+        options=options,
         device=recipe.device,
     )
     state["columns"] = columns
     if pilot:
-        return {"curve": {"losses": state.pop("curve"), "rows": len(fold.fit)}, "model": state}
+        return {"curve": {"losses": state.pop("curve"), "rows": fit_rows}, "model": state}
     return {"model": state, "oof": predictor.outputs(view, state, fold.valid, truth, threads)}
 
 

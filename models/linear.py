@@ -54,7 +54,7 @@ class Linear(Model):
         if stochastic:
             squares = design.diagonal((loss.at(design.margins(coefficients))[1] ** 2).mean(axis=0))
             count = int(np.clip(len(examples) // 256, 1, max(100, len(examples) // 4096)))
-            epochs = settings.get("epochs", 2)
+            epochs = settings.get("epochs", 2 if len(examples) < 1_000_000 else 1)
             batches = _batches(fitting, terms, count, epochs)
             coefficients = descend(batches, count * epochs, 1 / count, penalty, coefficients, squares)
 

@@ -13,6 +13,7 @@ from oofstack.competition.losses import Loss, from_margins, from_space, to_margi
 from oofstack.competition.truth import Truth
 from oofstack.models.options import TRANSFORMS, TrainingOptions, outlying, rebalance
 from oofstack.models.protocol import Examples, Fitting, Matrix, Model, Objective, State
+from oofstack.models.scaling import sample_rows
 
 NO_OPTIONS = TrainingOptions()
 
@@ -56,8 +57,7 @@ def train(
         if apart:
             fitting = replace(fitting, examples=examples.target(target), watch=watched and watched.target(target))
         if options.bagging < 1:
-            order = np.random.default_rng(fitting.seed).permutation(len(examples))
-            drawn = np.sort(order[: max(round(len(order) * options.bagging), 2)])
+            drawn = draw_rows(len(examples), options.bagging, fitting.seed)
             fitting = replace(fitting, examples=fitting.examples[drawn])
         shift = np.zeros(fitting.outputs)
         if balanced:
@@ -72,6 +72,10 @@ def train(
         longest = max(map(len, curves))
         state["curve"] = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
     return state
+
+
+def draw_rows(count: int, share: float, seed: int) -> Array | slice:
+    return sample_rows(count, max(round(count * share), 2), seed)
 
 
 def truncate(model: Model, state: State, rounds: int) -> State:
