@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import cluster, decomposition, kernel_approximation, neighbors, neural_network, preprocessing
+from scipy.spatial import KDTree
+from sklearn import cluster, decomposition, kernel_approximation, neural_network, preprocessing
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import KFold
@@ -59,7 +60,8 @@ def target(table: Table) -> list[np.ndarray]:
 
 
 def nearest(values: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    return neighbors.KNeighborsClassifier(32).fit(values[:100_000], labels[:100_000]).predict_proba
+    tree, wanted = KDTree(values[:100_000]), np.eye(labels.max() + 1)[labels, 1:]
+    return lambda rows: wanted[tree.query(rows, 32, eps=1)[1]].mean(axis=1)
 
 
 def tfidf(table: Table) -> list[np.ndarray]:
@@ -75,8 +77,8 @@ def tfidf(table: Table) -> list[np.ndarray]:
 def autoencoder(table: Table) -> list[np.ndarray]:
     values = table.standard
     network = neural_network.MLPRegressor(hidden_layer_sizes=(64, 8, 64), batch_size=256)
-    for _ in range(-(-500 * 256 // len(values))):
-        network.partial_fit(values[: 500 * 256], values[: 500 * 256])
+    drawn = values[np.random.default_rng(0).integers(0, len(values), 500 * 256)]
+    network.partial_fit(drawn, drawn)
     return [np.maximum(values @ network.coefs_[0], 0) @ network.coefs_[1]]
 
 

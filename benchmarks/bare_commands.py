@@ -144,6 +144,9 @@ class Script:
         self.train()
         self.submission()
 
+    def import_(self) -> None:
+        for part in ("oof", "test"):
+            np.save(self.folder / f"mate-{part}", pd.read_csv(self.folder / f"small-{part}.csv"))
+
     def call(self, command: str) -> Callable[[], None]:
-        special = {"import": lambda: np.save(self.folder / "mate", pd.read_csv(self.folder / "small-oof.csv"))}
-        return special.get(command) or getattr(self, command, self.listing)
+        return getattr(self, command.replace("import", "import_"), self.listing)

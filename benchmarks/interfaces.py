@@ -55,8 +55,8 @@ COMMANDS: dict[str, tuple[str, Callable[[Competition, Path], Any]]] = {
     ),
     "select": ("--method gain --blocks raw", lambda comp, _: comp.select("gain", blocks="raw")),
     "import": (
-        "mate --oof export/small-oof.csv",
-        lambda comp, _: comp.import_predictions("mate", comp.workspace / "export/small-oof.csv"),
+        "mate --oof export/small-oof.csv --test export/small-test.csv",
+        lambda comp, _: comp.import_predictions("mate", *sorted(comp.workspace.glob("export/small-*.csv"))),
     ),
     "leaderboard": ("", lambda comp, _: comp.leaderboard()),
     "status": ("", lambda comp, _: comp.status()),

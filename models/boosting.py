@@ -49,7 +49,7 @@ def boost(
     """
     watch = fitting.watch
     curve: list[float] = []
-    best = 0
+    best, patience = 0, 40 if fitting.outputs <= 10 else 10  # each round has a tree for each class
     truth, loss = _truth_of(watch or fitting.examples[:0], fitting)
     for round_ in range(fitting.rounds or most_rounds):
         step(round_)
@@ -62,7 +62,7 @@ def boost(
                     float(truth.mean(row_losses(loss, truth, from_margins(truth, outputs) if margins else outputs)))
                 )
             best = round_ if curve[-1] < curve[best] else best
-            if round_ - best > 40 + best // 8:
+            if round_ - best > patience + best // 8:
                 break
     return {} if watch is None else {"curve": np.array(curve)}
 

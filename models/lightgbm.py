@@ -27,6 +27,8 @@ BINNING = (
     *("linear_tree", "use_missing", "zero_as_missing", "enable_bundle", "is_enable_sparse", "device_type"),
 )
 TREES_AT_ONCE = 48
+WIDE_COLUMNS = 500
+"""Beyond these, most of a fit's time goes to searching the bins, and so there are fewer."""
 
 
 @cache
@@ -155,6 +157,8 @@ def _defaults(fitting: Fitting, pace: float) -> dict[str, Any]:
         "force_col_wise": True,
         "verbosity": -1,
     }
+    if len(fitting.examples.matrix.levels) > WIDE_COLUMNS:
+        params["max_bin"] = 63
     if fitting.device == "cuda" and _built_for_cuda():
         params["device_type"] = "cuda"
     if fitting.objective == "ranking":
