@@ -8,6 +8,7 @@ from oofstack.models.costs import Entry, Shape, shrink
 SEARCHED = ["default", "search"]
 LOCAL = ["default", "neighbours(dimensions=0)"]
 KERNEL_ROWS = 3000
+SMALL_ROWS = 25_000
 REFIT_ROWS = 100_000
 LARGE_ROWS = 3_000_000
 
@@ -27,9 +28,19 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
             "pace": 2.0,
         },
         "mlp-local": {"model": "mlp", "blocks": LOCAL, "effort": 0.6},
-        "lightgbm-residual": {"model": "lightgbm", "parent": "linear", "num_leaves": 16, "pace": 1.5, "seed": 1},
+        "lightgbm-residual": {
+            "model": "lightgbm",
+            "blocks": LOCAL,
+            "parent": "linear",
+            "num_leaves": 16,
+            "pace": 1.5,
+            "seed": 1,
+        },
         "catboost": {"model": "catboost"},
     }
+    if shape.rows <= SMALL_ROWS:
+        smooth = {"extra_trees": True, "feature_fraction": 0.8, "min_data_in_leaf": 3, "pace": 2.0, "seed": 2}
+        plan["lightgbm-smooth"] = {"model": "lightgbm", "blocks": LOCAL, **smooth}
     if shape.rows <= KERNEL_ROWS or list(families) == ["kernel"]:
         plan["kernel"] = {"model": "kernel"}
     seconds = shape.fits * (2 + shape.rows * 2e-5)
