@@ -201,7 +201,9 @@ class Coordinator:
             together = [*self._running.values(), step]
             too_many = sum(one.threads for one in together) > self.executor.capacity
             if self._running and (too_many or sum(one.memory for one in together) > self.executor.memory):
-                return
+                if sum(one.threads for one in self._running.values()) >= self.executor.capacity or not too_many:
+                    return
+                continue  # a narrower step can use the core that is free
             if step.gpu:
                 self.executor.check_gpu()
             try:

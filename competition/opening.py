@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from oofstack.competition.assembly import assemble
 from oofstack.competition.cells import Sheet, from_frame, loosely
 from oofstack.competition.choices import Choices
 from oofstack.competition.errors import UserError, listing
+from oofstack.competition.folds import FoldPlan
 from oofstack.competition.hashing import digest
 from oofstack.competition.metrics import Metric
 from oofstack.competition.settings import TABLES, Settings
@@ -20,7 +21,7 @@ from oofstack.competition.sheets import read_sheets
 from oofstack.competition.side_tables import content_digest
 from oofstack.competition.sources import FILE_KEYS, DataFile, choose_files, list_tables, locate
 from oofstack.competition.steps import own_source
-from oofstack.competition.store import Record, Store
+from oofstack.competition.store import FOLDS, Record, Store
 
 _LATEST = digest("the latest contest")
 _ROLES = ("train", "test", "sample")
@@ -69,6 +70,7 @@ def open_record(
         parts = assemble(choices, read_sheets(choices, sources), metrics)
         parts["facts"]["test_key"] = digest(*(contents.get(role, "") for role in ("test", "sample", "join")))
         _check_same_competition(store, latest, parts["facts"], place, workspace)
+        parts["plan"] = _with_stored_folds(store, parts["plan"], choices.settings, parts["facts"])
         record = Record("contest", {name: store.put(value) for name, value in parts.items()})
         store.note(key, record)
         del parts
@@ -82,6 +84,18 @@ def open_record(
         store.note(_LATEST, current)
     paths = [source.path for source in (*sources.values(), *tables.values()) if isinstance(source, DataFile)]
     return Opened(record, [key, _LATEST, _settings_key(recipe)], list(dict.fromkeys(paths)), tables)
+
+
+def _with_stored_folds(store: Store, plan: FoldPlan, settings: Settings, facts: Mapping[str, Any]) -> FoldPlan:
+    """Folds are drawn once for these rows and settings, so that no upgrade can part new members from old ones."""
+    if settings.scheme == "own":
+        return plan
+    terms = [getattr(settings, key) for key in ("scheme", "folds", "repeats", "seed", "holdout")]
+    key = digest("folds", repr([*terms, facts["rows_key"], plan.rows]), store.pack(plan.scheme)[0])
+    if record := store.find(key):
+        return replace(plan, folds=store.get(record.parts["plan"]).folds)
+    store.note(key, Record(FOLDS, {"plan": store.put(plan)}))
+    return plan
 
 
 def _recipe(settings: Settings, metrics: Mapping[str, Metric]) -> dict[str, str]:

@@ -16,6 +16,8 @@ from oofstack.competition.hashing import digest, file_digest
 Ref = NewType("Ref", str)
 """A stored value's name: the digest of its content, and its format's suffix."""
 LARGE_CELLS = 2_000_000
+FOLDS = "folds"
+"""The name of the records that are never cleaned away, since they might not come out the same again."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Store:
     def keep_only(self, keys: Iterable[str], refs: Iterable[Ref]) -> int:
         """Delete all but these steps, their values and these other values. Returns the bytes freed."""
         kept = {self._record_path(key) for key in keys}
+        kept |= {path for path in self.folder.glob("steps/*") if (one := self._read_record(path)) and one.name == FOLDS}
         records = filter(None, map(self._read_record, kept))
         kept |= {self.path(ref) for ref in [*refs, *(ref for record in records for ref in record.parts.values())]}
         freed = 0

@@ -56,6 +56,12 @@ def find_family(name: str, own: Mapping[str, Family] = {}) -> Family:
     return known[name]
 
 
+def check_settings(family: Family, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A step with no parts, which fails for a setting that the family does not have."""
+    family.load().check(settings)
+    return {}
+
+
 def model(
     name: str,
     estimator: Any = None,

@@ -18,6 +18,7 @@ from oofstack.models import fold_steps
 from oofstack.models.families import Family
 from oofstack.models.member import Member
 
+SHARED_FIT_ROWS = 50_000
 PILOT_ROWS = 3000
 """Pilots are run on as many folds as it takes to watch this many rows."""
 
@@ -155,6 +156,12 @@ class Runner:
             f"fit {fold.name}", fold, fold_steps.fit_fold, inputs, recipe=self._recipe, seed=seed, pilot=pilot
         )
 
+    def _threads(self, fitted: object) -> int:
+        """An odd number of long fits would leave a core idle beside the pilot, or at the end. So that one takes two."""
+        rows, fits = self.graph.contest.plan.rows, len({*self.folds, *self.final_folds})
+        odd_one = fitted is self.folds[-1] and fits % 2 and self.family.name in ("lightgbm", "xgboost")
+        return min(max(1 + rows // 2_000_000, 2 if odd_one and rows >= SHARED_FIT_ROWS else 1), 8, cpu_count())
+
     def _step(
         self,
         detail: str,
@@ -164,8 +171,7 @@ class Runner:
         **params: Any,
     ) -> Step:
         if (detail, of) not in self._steps:
-            contest = self.graph.contest
-            threads = min(1 + contest.plan.rows // 2_000_000, 8, cpu_count())
+            threads = self._threads(of if function is fold_steps.fit_fold else None)
             libraries = tuple(sorted({name for runner in self.lineage for name in runner.family.libraries}))
             params |= {"predictor": self.predictor, "threads": threads}
             gpu = function is fold_steps.fit_fold and self._recipe.device != "cpu"

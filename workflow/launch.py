@@ -17,6 +17,8 @@ def launch(stage: str, request: Request, *args: Any, **options: Any) -> Any:
     if stage in TRAINING and not request.cluster:
         from oofstack.competition.executor import warm_up
 
-        warm_up(request.jobs, ("lightgbm",))
+        # `train xgboost` has no use for the library that most members need first.
+        family = args[0] if stage in ("train.train", "tune.tune") else None
+        warm_up(request.jobs, ({"xgboost": "xgboost", "mlp": "torch"}.get(family or "", "lightgbm"),))
     module, function = stage.split(".")
     return getattr(importlib.import_module(f"oofstack.stages.{module}"), function)(request, *args, **options)

@@ -71,7 +71,7 @@ class Project:
     @cached_property
     def roster(self) -> Roster:
         entries = {**self.contest.settings.members, **self.request.members}
-        return Roster(self.graph, self.own["model"], entries, self.module, self.workspace)
+        return Roster(self.graph, self.own["model"], entries, self.module, self.workspace, self.coordinator.run)
 
     @cached_property
     def snapshots(self) -> Snapshots:
@@ -163,9 +163,9 @@ def open_project(request: Request) -> Iterator[Project]:
             settings, store, workspace=workspace.folder, frames=request.frames, metrics=own["metric"]
         )
         project = Project(request, store, contest, own, module, opened, b"", from_files, read_on_loading)
+        closing.callback(project.executor.close)
         project.roster.check()  # a mistaken flag must not be recorded
         project.roster.check_names(request.force)
-        closing.callback(project.executor.close)
         if request.chosen.get("device") == "cuda":
             project.executor.check_gpu()
         write_settings(path, contest, request.chosen)

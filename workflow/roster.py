@@ -1,16 +1,17 @@
 """A workspace's members as they stand today, and a runner for each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 from oofstack.competition.errors import UserError, unknown
+from oofstack.competition.steps import Step
 from oofstack.features.defaults import default_blocks
 from oofstack.features.graph import FeatureGraph
 from oofstack.models.costs import Shape
-from oofstack.models.families import BUILT_IN, Family, find_family
+from oofstack.models.families import BUILT_IN, Family, check_settings, find_family
 from oofstack.models.member import Member, make_member
 from oofstack.models.portfolio import default_plan
 from oofstack.models.runner import PickedRunner, Runner
@@ -31,6 +32,7 @@ class Roster:
     """The user's own members."""
     module: ModuleType | None
     workspace: Workspace
+    run: Callable[[list[Step]], None]
     _runners: dict[str, tuple[Member, Runner]] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -79,10 +81,14 @@ class Roster:
         family = find_family(member.model, self.families)
         self.graph.registry.closure(self.blocks(member.blocks))
         member.options.check(self.graph.contest.truth)
-        # Checking settings loads the family's library, which is too slow to repeat on every command.
-        checked, terms = self.workspace.read("checked", []), repr((member.model, sorted(member.settings)))
-        if member.settings and (terms not in checked or member.model in self.families):
+        if member.settings and not family.libraries:
             family.load().check(member.settings)
+            return
+        # A family's library is slow to load, and may clash with another's. So a worker checks, and only new names.
+        checked, terms = self.workspace.read("checked", []), repr((member.model, sorted(member.settings)))
+        if member.settings and terms not in checked:
+            params = {"family": family, "settings": member.settings}
+            self.run([Step("analysis", member.name, "settings", check_settings, {}, params, family.libraries)])
             self.workspace.write("checked", sorted({*checked, terms}))
 
     def check_names(self, names: Iterable[str]) -> None:

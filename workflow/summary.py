@@ -1,7 +1,7 @@
 """A run's result as plain data, which summary.json, the terminal and the report all show."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from oofstack.competition.contest import Contest
 from oofstack.competition.folds import Fold
 from oofstack.competition.metrics import Metric
 from oofstack.competition.scoring import cross_validated, score_outputs
+from oofstack.competition.steps import Part
 from oofstack.ensembles.plausibility import odd_members
 from oofstack.features.builtin.found import PINNED
 from oofstack.finals import Final
+from oofstack.models.matrix import LARGEST
 from oofstack.project import Project
 from oofstack.snapshots import Snapshot
 
@@ -71,10 +73,24 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
         "chosen": outcome.chosen,
         "members": [member(name, snapshot) for name, snapshot in snapshots.items()],
         "notes": notes,
-        "warnings": list(odd_members(scored, contest.truth, contest.plan).values()) if scored else [],
+        "warnings": [*(odd_members(scored, contest.truth, contest.plan) if scored else {}).values(), *_wild(project)],
         "computed": project.computed(),
     }
     return dict(jsonable(summary))
+
+
+def _wild(project: Project) -> Iterator[str]:
+    """The values of the user's blocks that no model can take as they are."""
+    graph, coordinator = project.graph, project.coordinator
+    for name in graph.registry.own:
+        source = graph.values(name, project.contest.plan.folds[0], graph.train)
+        if isinstance(source, Part) and source.step in coordinator.done:
+            for title, column in coordinator.get(source).select_dtypes("floating").items():
+                if count := np.count_nonzero(np.abs(column.to_numpy()) > LARGEST):
+                    yield (
+                        f"{title!r} of the block {name!r} is infinite or beyond {LARGEST:g} in {count:,} training "
+                        "rows. Models take an infinity as missing, and clip the rest."
+                    )
 
 
 def covered_folds(contest: Contest, outputs: Array) -> list[Fold]:
