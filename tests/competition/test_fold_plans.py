@@ -5,6 +5,7 @@ from contest_builders import Folder
 from sklearn.model_selection import KFold, RepeatedStratifiedKFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsRegressor
 
+from oofstack.competition import opening
 from oofstack.competition.errors import UserError
 from oofstack.competition.folds import Scheme
 
@@ -49,12 +50,14 @@ def test_repeats_leave_the_first_as_it_was(folder):
     assert [fold.valid.tolist() for fold in twice.folds] == [valid.tolist() for _, valid in expected]
 
 
-def test_stored_folds_outlast_a_change_in_the_librarys_random_stream(folder, monkeypatch):
-    key = folder.write(train=table()).open().plan.key
+def test_stored_folds_outlast_an_upgrade_that_would_draw_others(folder, tmp_path, monkeypatch):
+    key, new = folder.write(train=table()).open().plan.key, type(folder)(tmp_path / "new").write(train=table())
     state = np.random.RandomState
     monkeypatch.setattr(np.random, "RandomState", lambda seed: state(seed + 1))
-    assert folder.open().plan.key == key
-    assert folder.open(drop="x").plan.key != key
+    monkeypatch.setattr(opening, "own_source", lambda layer: "a later release")
+    folder.store.keep_only([], [])
+    assert folder.open(drop="x").plan.key == key
+    assert new.open().plan.key != key
 
 
 def test_six_rows_and_a_class_of_one_row_work(folder):

@@ -4,6 +4,7 @@ import pytest
 
 from oofstack import Competition
 from oofstack.competition.errors import UserError
+from oofstack.stages.explain import MOST_EXPLAINED
 
 RAW = {"blocks": ["raw"]}
 MEMBERS = {"linear": RAW, "lightgbm-extra": RAW | {"parent": "linear"}}
@@ -39,7 +40,9 @@ def test_a_training_rows_features_add_up_to_its_out_of_fold_prediction(tmp_path,
     result = comp.explain("007")
     oof = comp.oof().loc["007"].to_dict()
     assert predictions(result) == pytest.approx(oof)
-    for member, predicted in oof.items():
+    explained = {member: predicted for member, predicted in oof.items() if f"by {member}" in result["features"][0]}
+    assert len(explained) == MOST_EXPLAINED
+    for member, predicted in explained.items():
         margin = np.log(predicted / (1 - predicted)) if task == "binary" else predicted
         assert total(result, member) == pytest.approx(margin, abs=1e-3)
     assert (result["features"][0]["feature"], result["features"][0]["value"]) == ("x0", 2.5)

@@ -13,7 +13,7 @@ from planted_members import Contest
 from tables import competition, numbers, regression, write
 
 from oofstack import Competition, UserError, block
-from oofstack.competition import executor, formats, opening
+from oofstack.competition import executor, formats
 from oofstack.competition.folds import Fold, FoldPlan, Scheme
 from oofstack.competition.metrics import find_metric
 from oofstack.competition.submission import submission_bytes
@@ -62,15 +62,6 @@ def test_new_rows_in_any_form_read_as_the_clean_ones(tmp_path, form):
     rows, ids = contest.read_rows(tmp_path / "new.csv")
     pd.testing.assert_frame_equal(rows, folder.store.get(contest.test))
     assert ids.tolist() == ["100", "101", "102"]
-
-
-def test_stored_folds_outlast_an_upgrade_that_would_draw_others(tmp_path, monkeypatch):
-    folder, state = ordinary(Folder(tmp_path)), np.random.RandomState
-    key = folder.open().plan.key
-    monkeypatch.setattr(opening, "own_source", lambda layer: "a later release")
-    monkeypatch.setattr(np.random, "RandomState", lambda seed: state(seed + 1))
-    assert ordinary(Folder(tmp_path / "new")).open().plan.key != key
-    assert folder.open().plan.key == key
 
 
 def test_names_that_a_booster_would_merge_or_refuse_are_learnt_from_and_shown_as_spelt(tmp_path):
