@@ -7,7 +7,7 @@ from oofstack.models.costs import Entry, Shape, shrink
 
 SEARCHED = ["default", "search"]
 LOCAL = ["default", "neighbours(dimensions=0)"]
-KERNEL_ROWS = 3000
+KERNEL_ROWS, KERNEL_COLUMNS = 3000, 500
 SMALL_ROWS = 25_000
 REFIT_ROWS = 100_000
 LARGE_ROWS = 3_000_000
@@ -41,7 +41,7 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
     if shape.rows <= SMALL_ROWS:
         smooth = {"extra_trees": True, "feature_fraction": 0.8, "min_data_in_leaf": 3, "pace": 2.0, "seed": 2}
         plan["lightgbm-smooth"] = {"model": "lightgbm", "blocks": LOCAL, **smooth}
-    if shape.rows <= KERNEL_ROWS or list(families) == ["kernel"]:
+    if _suits_kernel(shape) or list(families) == ["kernel"]:
         plan["kernel"] = {"model": "kernel"}
     seconds = shape.fits * (2 + shape.rows * 2e-5)
     return {
@@ -75,12 +75,16 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
             {"blocks": [*LOCAL, "search(most=24)"], "effort": 2.0},
         ],
         "catboost": [{"blocks": SEARCHED}],
-        "kernel": [{"blocks": SEARCHED}] if shape.rows <= KERNEL_ROWS else [],
+        "kernel": [{"blocks": SEARCHED}] if _suits_kernel(shape) else [],
     }
     for number in count(1) if family in ("lightgbm", "xgboost", "mlp") else [1]:
         for index, variant in enumerate(variants.get(family, [])):
             entry = {"model": family, **variant, "seed": 10 * number + index, "seeds": 2 ** (number - 1)}
             yield _for_size(shape, entry)
+
+
+def _suits_kernel(shape: Shape) -> bool:
+    return shape.rows <= KERNEL_ROWS and shape.columns <= KERNEL_COLUMNS
 
 
 def _for_size(shape: Shape, entry: Entry) -> Entry:
