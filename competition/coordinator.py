@@ -198,12 +198,12 @@ class Coordinator:
         for step in ready:
             if self.keys[step] in self._running:
                 continue
-            together = [*self._running.values(), step]
-            too_many = sum(one.threads for one in together) > self.executor.capacity
-            if self._running and (too_many or sum(one.memory for one in together) > self.executor.memory):
-                if sum(one.threads for one in self._running.values()) >= self.executor.capacity or not too_many:
-                    return
+            running = self._running.values()
+            free = self.executor.capacity - sum(one.threads for one in running)
+            if running and 0 < free < step.threads:
                 continue  # a narrower step can use the core that is free
+            if running and (free <= 0 or sum(one.memory for one in (*running, step)) > self.executor.memory):
+                return
             if step.gpu:
                 self.executor.check_gpu()
             try:

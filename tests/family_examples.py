@@ -4,6 +4,14 @@ import numpy as np
 
 from oofstack.models.protocol import Examples, Fitting, Matrix
 
+SMALL_FITS = {
+    "lightgbm": {"num_iterations": 25, "learning_rate": 0.2},
+    "xgboost": {"n_estimators": 25, "learning_rate": 0.2},
+    "catboost": {"iterations": 25, "learning_rate": 0.3, "depth": 3},
+    "mlp": {"effort": 0.01, "width": 32, "learning_rate": 0.04},
+    "kernel": {"search_rows": 100},
+}
+
 
 def matrix_of(values, levels=None):
     values = np.ascontiguousarray(values, dtype=np.float32).reshape(len(values), -1)

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from family_examples import SMALL_FITS
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -32,13 +33,6 @@ TASKS = {
 WRAPPED = {
     "estimator": (LogisticRegression(), Ridge()),
     "staged_estimator": (HistGradientBoostingClassifier(max_iter=12), HistGradientBoostingRegressor(max_iter=12)),
-}
-QUICK = {
-    "lightgbm": {"num_iterations": 25, "learning_rate": 0.2},
-    "xgboost": {"n_estimators": 25, "learning_rate": 0.2},
-    "catboost": {"iterations": 25, "learning_rate": 0.3, "depth": 3},
-    "mlp": {"effort": 0.01, "width": 32, "learning_rate": 0.04},
-    "kernel": {"search_rows": 100},
 }
 FIT, FRESH = np.arange(300), np.arange(300, 600)
 
@@ -93,7 +87,7 @@ def fit(family, task, frame=None, rows=FIT, truth=None, watched=False, **keyword
     model, columns = load(family, task), describe_columns(frames, rows)
     watch = (assemble(frames, columns, FRESH), truth[FRESH]) if watched else None
     matrix = assemble(frames, columns, rows)
-    state = training.train(model, QUICK.get(family, {}), matrix, truth[rows], TASKS[task], watch=watch, **keywords)
+    state = training.train(model, SMALL_FITS.get(family, {}), matrix, truth[rows], TASKS[task], watch=watch, **keywords)
     return Fitted(model, task, columns, state)
 
 
@@ -238,14 +232,14 @@ def test_a_fit_from_a_parents_outputs_corrects_them(family):
         pytest.skip("It takes no offset.")
     biased = softmax(np.tile([2.0, 0.0, -1.0], (600, 1)), axis=1)
     matrix = replace(fitted.matrix(frame), offset=biased)
-    state = training.train(fitted.model, QUICK.get(family, {}), matrix[FIT], truth[FIT], "log")
+    state = training.train(fitted.model, SMALL_FITS.get(family, {}), matrix[FIT], truth[FIT], "log")
     assert_beats_a_constant(training.infer(fitted.model, state, matrix[FRESH], truth, "log"), "multiclass")
 
 
 @every_family
 def test_a_misspelt_setting_is_refused(family):
     model = load(family, "binary")
-    model.check(QUICK.get(family, {}))
+    model.check(SMALL_FITS.get(family, {}))
     with pytest.raises(UserError, match="lerning_rat"):
         model.check({"lerning_rat": 0.1})
 
@@ -255,7 +249,9 @@ def test_the_tuning_space_holds_valid_settings(family):
     import optuna
 
     model, fitted = load(family, "binary"), usual(family, "binary")
-    settings = QUICK.get(family, {}) | model.space(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
+    settings = SMALL_FITS.get(family, {}) | model.space(
+        optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
+    )
     model.check(settings)
     state = training.train(model, settings, fitted.matrix(), table("binary")[1][FRESH], "log")
     assert_valid(replace(fitted, state=state).predict(), "binary")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from contest_builders import Folder, ordinary
-from family_examples import matrix_of
+from family_examples import SMALL_FITS, matrix_of
 from planted_members import Contest
 from tables import competition, numbers, regression, write
 
@@ -32,13 +32,6 @@ FORMS = {
     "empty rows": lambda frame: frame.to_csv(index=False).replace("\n", "\n\n,\n"),
     "spaces": lambda frame: frame.to_csv(index=False).replace(",", " , "),
     "letter case": lambda frame: frame.to_csv(index=False).upper(),
-}
-SMALL_FITS = {
-    "lightgbm": {"num_iterations": 25, "learning_rate": 0.2},
-    "xgboost": {"n_estimators": 25, "learning_rate": 0.2},
-    "catboost": {"iterations": 25, "learning_rate": 0.3, "depth": 3},
-    "mlp": {"effort": 0.01, "width": 32, "learning_rate": 0.04},
-    "kernel": {"search_rows": 100},
 }
 VALUES = np.random.default_rng(0).normal(size=(600, 2))
 MATRIX, SIGNAL = matrix_of(VALUES), VALUES[:, 0] + 0.3 * np.random.default_rng(1).normal(size=600)
