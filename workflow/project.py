@@ -223,7 +223,7 @@ def _blocks_module(folder: Path) -> Iterator[ModuleType | None]:
     wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         try:
-            with contextlib.chdir(folder):
+            with contextlib.chdir(folder), extensions.each_once():
                 exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except Exception as error:
             raise UserError(f"{path} cannot be loaded: {describe_failure(error)}") from error

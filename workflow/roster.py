@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from oofstack.competition.errors import UserError, unknown
+from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.steps import Step
 from oofstack.features.defaults import default_blocks
 from oofstack.features.graph import FeatureGraph
@@ -84,8 +85,8 @@ class Roster:
         if member.settings and not family.libraries:
             family.load().check(member.settings)
             return
-        # A family's library is slow to load, and may clash with another's. So a worker checks, and only new names.
-        checked, terms = self.workspace.read("checked", []), repr((member.model, sorted(member.settings)))
+        # A family's library is slow to load, and may clash with another's. So a worker checks, and only once.
+        checked, terms = self.workspace.read("checked", []), fingerprint([member.model, member.settings])
         if member.settings and terms not in checked:
             params = {"family": family, "settings": member.settings}
             self.run([Step("analysis", member.name, "settings", check_settings, {}, params, family.libraries)])

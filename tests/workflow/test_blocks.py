@@ -382,3 +382,14 @@ def test_flags_that_make_a_block_fail_are_not_recorded(oofstack, edited):
     before = (workspace / "competition.toml").read_text()
     assert "x3" in oofstack("run", "--drop", "x3", "--workspace", workspace, status=2)
     assert (workspace / "competition.toml").read_text() == before
+
+
+def test_two_blocks_of_one_name_in_the_file_are_refused_rather_than_one_lost(tmp_path):
+    comp = competition(tmp_path, regression(200), models=["linear"])
+    comp.workspace.mkdir()
+    text = 'from oofstack import block\nblock("ranks", columns="x0")\nblock("ranks", columns="x1"{})\n'
+    (comp.workspace / "blocks.py").write_text(text.format(""))
+    with pytest.raises(UserError, match=r"(?s)'ranks' is declared twice.*line 3"):
+        comp.features()
+    (comp.workspace / "blocks.py").write_text(text.format(', name="more ranks"'))
+    assert {"rank of x0", "rank of x1"} <= set(comp.features().fit)

@@ -181,6 +181,13 @@ def test_settings_are_checked_in_workers_so_that_torch_is_never_loaded_beside_a_
     assert not loaded
 
 
+def test_a_bad_value_is_refused_though_the_same_setting_was_once_good(tmp_path):
+    comp = competition(tmp_path, regression(200), models=[], members={"net": {"model": "mlp", "dropout": 0.1}})
+    comp.init()
+    with pytest.raises(UserError, match="dropout"):
+        comp.train("mlp", name="wild", dropout=1.5)
+
+
 def small_data(folder):
     frame = regression(150)
     return write(folder, frame[:100], frame[100:].drop(columns="y"))
