@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array, Split
+from oofstack.competition.arrays import Array, Split, sample_rows
 from oofstack.competition.folds import Fold, Scheme
 from oofstack.competition.truth import Truth
 from oofstack.features.block import Block
@@ -32,9 +32,7 @@ def plan_block(
     probe: Probe,
 ) -> dict[str, Any]:
     assert code.planner is not None
-    fit = fold.fit
-    if len(fit) > PLANNED_ROWS:
-        fit = np.sort(np.random.default_rng(seed).choice(fit, PLANNED_ROWS, replace=False))
+    fit = fold.fit[sample_rows(len(fold.fit), PLANNED_ROWS, seed)]
     fit_rows, splits = _take(given(code, rows, upstream, setting.kinds), fit), scheme.split(fit, INNER_FOLDS, seed)
     return {"params": dict(code.planner(fit_rows, truth[fit], splits, seed, probe, code.params))}
 

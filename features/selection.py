@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array, Split
+from oofstack.competition.arrays import Array, Split, sample_rows
 from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.truth import Truth
 from oofstack.features.block import KEYS, built_in
-from oofstack.features.builtin.columns import Standardiser, chosen, is_number, sample
+from oofstack.features.builtin.columns import Standardiser, chosen, is_number
 from oofstack.features.dependence import bin_codes, explained_share, mutual_information
 from oofstack.features.means import KeyMeans
 from oofstack.features.probe import Probe
@@ -30,7 +30,7 @@ class _Evidence:
     probe: Probe
 
     def sampled(self) -> tuple[pd.DataFrame, Truth]:
-        taken = sample(len(self.frame), MAX_ROWS, self.seed)
+        taken = sample_rows(len(self.frame), MAX_ROWS, self.seed)
         return self.frame.iloc[taken], self.truth[taken]
 
     def importances(self, frame: pd.DataFrame, attempt: int) -> Array:

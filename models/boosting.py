@@ -1,7 +1,7 @@
 """What the two boosters share: the rate's schedule, the watch on a pilot, and bins that are made once."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -86,10 +86,15 @@ def by_query(examples: Examples) -> tuple[Examples, Array | None]:
     return examples[np.argsort(examples.queries, kind="stable")], np.unique(examples.queries, return_counts=True)[1]
 
 
-def binned_once(matrix: Matrix, recipe: object, make: Callable[[], Binned]) -> Binned:
-    """Members, seeds and targets that fit on the same matrix in one worker share its bins."""
+def binned_once(examples: Examples, binning: Mapping[str, Any], make: Callable[[], Binned]) -> Binned:
+    """Members, seeds and targets that fit on the same matrix in one worker share its bins.
+
+    Weights, offsets and queries cannot always be unset again, so only fits that set the same ones share.
+    """
+    matrix = examples.matrix
     if matrix.values.size > KEPT_CELLS // 5:
         return make()
+    recipe = sorted(binning.items()), [part is None for part in (examples.weights, matrix.offset, examples.queries)]
     key = digest(np.ascontiguousarray(matrix.values).data.cast("B"), repr((matrix.levels, recipe)))
     if key not in _kept:
         _kept[key] = matrix.values.size, make()

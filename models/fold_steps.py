@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.errors import UserError
 from oofstack.competition.folds import Fold
 from oofstack.competition.losses import Loss
@@ -18,7 +18,6 @@ from oofstack.models.families import Family
 from oofstack.models.matrix import Columns, assemble, describe_columns
 from oofstack.models.options import TrainingOptions
 from oofstack.models.protocol import Matrix, State
-from oofstack.models.scaling import sample_rows
 
 WATCHED_ROWS = 100_000
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.models.kernel_calibration import calibrated_logits, fit_calibration
 from oofstack.models.kernel_likelihood import fit_scales, matern
 from oofstack.models.protocol import Fitting, Matrix, Model, State
 from oofstack.models.ranges import Allowed, Range, check_values
-from oofstack.models.scaling import chunks, fit_scaling, one_hot, quantiles, sample_rows, sorted_numbers, squash
+from oofstack.models.scaling import chunks, fit_scaling, one_hot, quantiles, sorted_numbers, squash
 
 if TYPE_CHECKING:
     from optuna import Trial

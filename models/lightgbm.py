@@ -72,10 +72,7 @@ class LightGBM(Model):
         examples, sizes = boosting.by_query(fitting.examples)
         binning = {name: params[name] for name in BINNING if name in params}
         binning |= {"verbosity": -1, "feature_pre_filter": False, "data_random_seed": 1, "num_threads": fitting.threads}
-        # A GPU's copy of a field may outlast the field, so bins are shared only among fits that set the same ones.
-        fields = [part is None for part in (examples.weights, examples.matrix.offset, sizes)]
-        recipe = sorted(binning.items()), fields if "device_type" in binning else None
-        data = boosting.binned_once(examples.matrix, recipe, lambda: _dataset(examples.matrix, binning))
+        data = boosting.binned_once(examples, binning, lambda: _dataset(examples.matrix, binning))
         booster = lightgbm.Booster(params | binning, _labelled(data, examples, sizes))
         if fitting.watch is not None:
             watch, sizes = boosting.by_query(fitting.watch)

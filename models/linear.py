@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.models.linear_design import Design, build_design, fit_terms, row_width, term_columns
 from oofstack.models.linear_solvers import Penalty, descend, solve
 from oofstack.models.margin_loss import Loss, make_loss
 from oofstack.models.protocol import Fitting, Matrix, Model, State
 from oofstack.models.ranges import Allowed, Range, check_values
-from oofstack.models.scaling import chunks, sample_rows
+from oofstack.models.scaling import chunks
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -98,8 +98,8 @@ class Linear(Model):
 
 
 def _default_knots(matrix: Matrix) -> int:
-    """As many as the rows support, within about 600 terms in all."""
-    return int(max(0, min(len(matrix) ** (1 / 3) / 1.5, 16, 600 / max(len(matrix.numeric), 1) - 2)))
+    """As many as the rows support, within about 400 terms in all."""
+    return int(max(0, min(len(matrix) ** (1 / 3) / 1.5, 16, 400 / max(len(matrix.numeric), 1) - 2)))
 
 
 def _choose_penalty(design: Design, loss: Loss, l1_ratio: float, start: Array, seed: int) -> tuple[Penalty, Array]:

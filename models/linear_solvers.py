@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.models.linear_design import Design
 from oofstack.models.margin_loss import Loss
 
@@ -44,14 +45,19 @@ def _preconditioner(design: Design, curvature: Array, ridge: Array) -> Callable[
         diagonal = design.diagonal(curvature) + ridge
         return lambda gradient: gradient / diagonal
     stride = -(-rows // _GRAM_ROWS)
-    sample = np.sort(np.random.default_rng(0).choice(rows, rows // stride, replace=False))
-    scaled = design.dense.take(sample, axis=1) * np.sqrt(stride * curvature[sample])
+    sample = sample_rows(rows, rows // stride)
+    scaled = design.dense[:, sample] * np.sqrt(stride * curvature[sample])
     gram = (scaled @ scaled.T).astype(np.float64)
     # The damping stands in for terms that are rare enough for the sample to miss.
     damping = (stride - 1) * curvature.mean() + 1e-5 * gram.diagonal()
-    inverse = np.linalg.inv(gram + np.diag(ridge[:count] + damping)).astype(np.float32)
+    factors = linalg.lu_factor(gram + np.diag(ridge[:count] + damping), check_finite=False)
     levels = design.flags.T @ curvature + ridge[count:]
-    return lambda gradient: np.hstack([gradient[:, :count] @ inverse, gradient[:, count:] / levels])
+
+    def precondition(gradient: Array) -> Array:
+        dense = linalg.lu_solve(factors, gradient[:, :count].T, check_finite=False).T
+        return np.hstack([dense, gradient[:, count:] / levels], dtype=np.float32)
+
+    return precondition
 
 
 def _conjugate_gradients(design: Design, loss: Loss, ridge: Array, coefficients: Array, tolerance: float) -> Array:

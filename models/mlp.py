@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.models.mlp_inputs import encode, fit_encoding
 from oofstack.models.mlp_network import Weights, hidden_in_chunks, margins
 from oofstack.models.mlp_plan import SETTINGS, make_plan
 from oofstack.models.mlp_training import mean_loss, train
 from oofstack.models.protocol import Examples, Fitting, Matrix, Model, Objective, State
 from oofstack.models.ranges import check_values
-from oofstack.models.scaling import sample_rows
 
 if TYPE_CHECKING:
     from optuna import Trial

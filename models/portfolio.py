@@ -7,8 +7,9 @@ from oofstack.models.costs import Entry, Shape, shrink
 
 SEARCHED = ["default", "search"]
 LOCAL = ["default", "neighbours(dimensions=0)"]
+EXTRA = {"extra_trees": True, "bagging_fraction": 1.0}
+"""Random split points vary the trees enough, and drawing rows as well only costs time."""
 KERNEL_ROWS, KERNEL_COLUMNS = 3000, 500
-SMALL_ROWS = 25_000
 REFIT_ROWS = 100_000
 LARGE_ROWS = 3_000_000
 
@@ -20,13 +21,7 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
         "lightgbm": {"model": "lightgbm", "pace": 2.0},
         "mlp": {"model": "mlp", "blocks": SEARCHED, "effort": 0.6},
         "xgboost": {"model": "xgboost", "blocks": SEARCHED, "colsample_bytree": 0.3, "max_bin": 64, "pace": 2.0},
-        "lightgbm-extra": {
-            "model": "lightgbm",
-            "blocks": SEARCHED,
-            "extra_trees": True,
-            "feature_fraction": 0.3,
-            "pace": 2.0,
-        },
+        "lightgbm-extra": {"model": "lightgbm", "blocks": SEARCHED, **EXTRA, "feature_fraction": 0.3, "pace": 2.0},
         "mlp-local": {"model": "mlp", "blocks": LOCAL, "effort": 0.6},
         "lightgbm-residual": {
             "model": "lightgbm",
@@ -38,9 +33,6 @@ def default_plan(shape: Shape, families: Sequence[str]) -> dict[str, Entry]:
         },
         "catboost": {"model": "catboost"},
     }
-    if shape.rows <= SMALL_ROWS:
-        smooth = {"extra_trees": True, "feature_fraction": 0.8, "min_data_in_leaf": 3, "pace": 2.0, "seed": 2}
-        plan["lightgbm-smooth"] = {"model": "lightgbm", "blocks": LOCAL, **smooth}
     if _suits_kernel(shape) or list(families) == ["kernel"]:
         plan["kernel"] = {"model": "kernel"}
     seconds = shape.fits * (2 + shape.rows * 2e-5)
@@ -59,11 +51,12 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
     wide = ["default", "search(most=120)"]
     variants: dict[str, list[Entry]] = {
         "lightgbm": [
-            {"blocks": wide, "extra_trees": True, "feature_fraction": 0.3, "num_leaves": 96, "pace": 0.7},
+            {"blocks": wide, **EXTRA, "feature_fraction": 0.3, "num_leaves": 96, "pace": 0.7},
             {"blocks": SEARCHED, "parent": "mlp-local", "num_leaves": 16, "feature_fraction": 0.3},
+            {"blocks": LOCAL, **EXTRA, "feature_fraction": 0.8, "min_data_in_leaf": 3},
             {"blocks": SEARCHED, "num_leaves": 10, "feature_fraction": 0.3, "pace": 0.8},
             {"num_leaves": 90, "min_data_in_leaf": 5, "feature_fraction": 0.4, "max_bin": 1023, "pace": 0.5},
-            {"blocks": wide, "extra_trees": True, "feature_fraction": 0.4, "num_leaves": 16, "pace": 0.7},
+            {"blocks": wide, **EXTRA, "feature_fraction": 0.4, "num_leaves": 16, "pace": 0.7},
         ],
         "xgboost": [
             {"max_depth": 4, "max_bin": 1024, "max_cat_to_onehot": 64, "pace": 0.7},

@@ -4,18 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.models.protocol import Matrix, State
 
 _SAMPLE_CELLS = 2_000_000
 _CHUNK_CELLS = 2_000_000
-
-
-def sample_rows(count: int, most: int, seed: int = 0) -> Array | slice:
-    """All rows, or a random `most` of them in their own order."""
-    if count <= most:
-        return slice(None)
-    return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
 
 
 def chunks(count: int, width: int) -> Iterator[slice]:

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.errors import UserError
 from oofstack.competition.hashing import derive_seed
 from oofstack.competition.losses import Loss, from_margins, from_space, to_margins, to_space
 from oofstack.competition.truth import Truth
 from oofstack.models.options import TRANSFORMS, TrainingOptions, outlying, rebalance
 from oofstack.models.protocol import Examples, Fitting, Matrix, Model, Objective, State
-from oofstack.models.scaling import sample_rows
 
 NO_OPTIONS = TrainingOptions()
 

@@ -62,10 +62,8 @@ class XGBoost(Model):
         params = _defaults(fitting, pace) | own | {"nthread": fitting.threads, "n_jobs": fitting.threads}
         examples, sizes = boosting.by_query(fitting.examples)
         binning = {"max_bin": params["max_bin"], "nthread": fitting.threads}
-        # A field cannot be unset again, so bins are shared only among fits that set the same ones.
-        recipe = (binning, examples.weights is None, examples.matrix.offset is None, sizes is None)
         if params["tree_method"] == "hist" and params.get("booster", "gbtree") == "gbtree":
-            data = boosting.binned_once(examples.matrix, recipe, lambda: _binned(examples.matrix, binning))
+            data = boosting.binned_once(examples, binning, lambda: _binned(examples.matrix, binning))
         else:
             data = _plain(examples.matrix, fitting.threads)
         caches = [_labelled(data, examples, sizes)]

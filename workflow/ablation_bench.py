@@ -65,7 +65,7 @@ def make_bench(project: Project, *, quick: bool, repeats: int | None) -> Bench:
     if not quick:
         return Bench(project, graph, notes)
     shape = project.roster.shape
-    taken = sample_rows(contest, int(np.clip(QUICK_CELLS // shape.columns, *QUICK_ROWS)))
+    taken = quick_rows(contest, int(np.clip(QUICK_CELLS // shape.columns, *QUICK_ROWS)))
     if len(taken) == contest.plan.rows:
         return Bench(project, graph, [f"Quick screen, on all {len(taken):,} rows since they are few.", *notes])
     sampled = replace(
@@ -110,7 +110,7 @@ def repeated_plan(contest: Contest, repeats: int) -> FoldPlan:
     return replace(plan, folds=(*(fold for fold in plan.folds if fold.repeat < repeats), *further))
 
 
-def sample_rows(contest: Contest, count: int) -> Array:
+def quick_rows(contest: Contest, count: int) -> Array:
     """About `count` positions, in rising order. Classes keep their shares, and queries stay whole."""
     truth, random = contest.truth, np.random.default_rng(contest.settings.seed)
     if count >= len(truth):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from oofstack.features.block import CATEGORIES, NUMBERS, built_in
-from oofstack.features.builtin.columns import Names, as_number, as_text, chosen
+from oofstack.features.builtin.columns import Names, as_number, as_text, chosen, framed
 from oofstack.features.builtin.timeline import Timeline, key_codes
 from oofstack.features.keys import factorize, lookup
 
@@ -42,7 +42,7 @@ class OneHot:
             codes = lookup(levels, rows[name])
             for code, level in enumerate(as_text(levels.to_series())):
                 made[f"{name} is {level}"] = (codes == code).astype(np.int8)
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)
 
 
 @built_in("counts", scope="table")
@@ -65,12 +65,12 @@ def counts(
     if time and listed:
         earlier = np.maximum(Timeline(rows, (), time).count(), 1)
         shares = {f"share of {' & '.join(key)} so far": Timeline(rows, key, time).count() / earlier for key in listed}
-        return pd.DataFrame(shares, index=rows.index)
+        return framed(shares, rows)
     made = {}
     for key in listed:
         codes = key_codes(rows, key)
         made[f"count of {' & '.join(key)}"] = np.bincount(codes)[codes]
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("rare_levels", columns=CATEGORIES)
@@ -90,7 +90,7 @@ class RareLevels:
         for name, levels in self.kept.items():
             rare = (lookup(levels, rows[name]) < 0) & rows[name].notna()
             made[f"{name}, rare merged"] = as_text(rows[name]).mask(rare, RARE).astype("category")
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)
 
 
 @built_in("crosses", columns=CATEGORIES)
@@ -103,7 +103,7 @@ def crosses(rows: pd.DataFrame, depth: int = 2, keys: Sequence[Names] | None = N
         parts = [as_text(rows[name].iloc[firsts]).fillna("(missing)") for name in key]
         levels = pd.Categorical([" & ".join(level) for level in zip(*parts, strict=True)])
         made[" & ".join(key)] = levels[codes]
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("as_categories", columns=NUMBERS)
@@ -122,4 +122,4 @@ class AsCategories:
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
         made = {f"{name} as category": as_text(rows[name]).astype("category") for name in self.kept}
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)

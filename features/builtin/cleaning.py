@@ -9,7 +9,7 @@ import pandas as pd
 from oofstack.competition.errors import UserError
 from oofstack.competition.hashing import digest
 from oofstack.features.block import EVERY, KEYS, NUMBERS, built_in
-from oofstack.features.builtin.columns import Names, as_number, as_numbers, chosen, is_number, value_columns
+from oofstack.features.builtin.columns import Names, as_number, as_numbers, chosen, framed, is_number, value_columns
 from oofstack.features.builtin.timeline import Timeline, key_codes
 from oofstack.features.keys import factorize
 
@@ -97,7 +97,7 @@ def interpolated(
         for name in names:
             own = as_number(rows[name])
             made[f"{name}, interpolated"] = np.where(np.isnan(own), timeline.latest(own), own)
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)
     places = as_number(rows[chosen("column", along, rows.columns)[0]]) if along else np.arange(len(rows), dtype=float)
     order = np.argsort(places, kind="stable")
     places, codes = places[order], key_codes(rows, keys)[order]
@@ -109,7 +109,7 @@ def interpolated(
         share = ((places - before["place"]) / (after["place"] - before["place"]).replace(0, np.inf)).to_numpy()
         between = before["value"] + share * (after["value"] - before["value"])
         made[f"{name}, interpolated"] = np.where(np.isnan(own), between, own)[np.argsort(order)]
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("clipped", columns=NUMBERS)
@@ -129,4 +129,4 @@ class Clipped:
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
         limited = zip(rows.items(), self.limits, strict=True)
         made = {f"{name}, clipped": column.astype(float).clip(*limits) for (name, column), limits in limited}
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)

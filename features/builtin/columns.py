@@ -1,7 +1,7 @@
 """Reading a block's columns and parameters, and the arithmetic that keeps a row's values its own."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -65,7 +65,14 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, np.nan)
+    """With gaps for infinities. Without any, it is the same array."""
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def framed(columns: Mapping[str, Any], rows: pd.DataFrame) -> pd.DataFrame:
+    """A block's result, with no copy of its columns."""
+    return pd.DataFrame(columns, index=rows.index, copy=False)
 
 
 def numbered(values: Array, stem: str, index: pd.Index) -> pd.DataFrame:
@@ -78,18 +85,13 @@ def per_output(title: str, outputs: Sequence[str]) -> list[str]:
     return [f"{title} ({output})" for output in outputs] if len(outputs) > 1 else [title]
 
 
-def sample(count: int, most: int, seed: int) -> Array:
-    """At most `most` positions out of `count`, in rising order."""
-    return (
-        np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
-    )
-
-
 def project(values: Array, matrix: Array) -> Array:
     """`values @ matrix`, one row at a time. BLAS would round a row differently according to the rows beside it."""
     from scipy.sparse import csr_array
 
-    return np.asarray(csr_array(values) @ matrix)
+    count, width = values.shape
+    content = values.ravel(), np.tile(np.arange(width, dtype=np.int32), count), width * np.arange(count + 1)
+    return np.asarray(csr_array(content, values.shape) @ matrix)
 
 
 class Standardiser:
@@ -102,5 +104,8 @@ class Standardiser:
         self.scales = values.std(ddof=0).where(values.max() > values.min()).to_numpy(dtype=np.float64)
 
     def __call__(self, rows: pd.DataFrame) -> Array:
-        scaled = (as_numbers(rows[self.names]) - self.centres) / self.scales
-        return np.asarray(np.clip(np.nan_to_num(scaled), -self.limit, self.limit))
+        scaled = as_numbers(rows[self.names])
+        scaled -= self.centres
+        scaled /= self.scales
+        scaled[np.isnan(scaled)] = 0
+        return scaled.clip(-self.limit, self.limit, out=scaled)

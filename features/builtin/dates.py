@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
 from oofstack.features.block import DATES, built_in
-from oofstack.features.builtin.columns import DAY, Names, as_number, chosen, is_date
+from oofstack.features.builtin.columns import DAY, Names, as_number, chosen, framed, is_date
 
 PARTS: dict[str, Callable[[pd.Series], pd.Series]] = {
     "elapsed days": lambda dates: pd.Series(as_number(dates) / DAY, index=dates.index),
@@ -47,12 +48,16 @@ class DateParts:
 
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
         parts = chosen("part of a date", self.parts, PARTS)
-        self.kept = [(name, part) for name in rows for part in parts if PARTS[part](_dates(rows[name])).nunique() > 1]
+        distinct = {name: _dates(column).drop_duplicates() for name, column in rows.items()}
+        self.kept = {name: [part for part in parts if PARTS[part](own).nunique() > 1] for name, own in distinct.items()}
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
-        made = {f"{part} of {name}": as_number(PARTS[part](rows[name])) for name, part in self.kept}
-        return pd.DataFrame(made, index=rows.index)
+        made: dict[str, Array] = {}
+        for name, parts in self.kept.items():
+            codes, dates = pd.factorize(rows[name], use_na_sentinel=False)
+            made |= {f"{part} of {name}": as_number(PARTS[part](dates.to_series()))[codes] for part in parts}
+        return framed(made, rows)
 
 
 @built_in("date_cycles", columns=DATES)
@@ -60,11 +65,12 @@ def date_cycles(rows: pd.DataFrame, cycles: Names = ("year", "week", "day")) -> 
     """Each cycle as a point on a circle, so that December lies next to January."""
     made = {}
     for name, column in rows.items():
+        codes, dates = pd.factorize(_dates(column), use_na_sentinel=False)
         for cycle in chosen("cycle", cycles, CYCLES):
-            angle = 2 * np.pi * as_number(CYCLES[cycle](_dates(column)))
-            made[f"sine of {name} in its {cycle}"] = np.sin(angle)
-            made[f"cosine of {name} in its {cycle}"] = np.cos(angle)
-    return pd.DataFrame(made, index=rows.index)
+            angle = 2 * np.pi * as_number(CYCLES[cycle](dates.to_series()))
+            made[f"sine of {name} in its {cycle}"] = np.sin(angle)[codes]
+            made[f"cosine of {name} in its {cycle}"] = np.cos(angle)[codes]
+    return framed(made, rows)
 
 
 @built_in("date_gaps", columns=DATES)
@@ -73,4 +79,4 @@ def date_gaps(rows: pd.DataFrame, most: int = 30) -> pd.DataFrame:
     seconds = {name: as_number(_dates(column)) for name, column in rows.items()}
     pairs = islice(combinations(seconds, 2), most)
     made = {f"days from {first} to {second}": (seconds[second] - seconds[first]) / DAY for first, second in pairs}
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)

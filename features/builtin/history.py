@@ -11,7 +11,7 @@ from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
 from oofstack.competition.truth import Truth
 from oofstack.features.block import built_in
-from oofstack.features.builtin.columns import Names, as_number, chosen, is_date, per_output, value_columns
+from oofstack.features.builtin.columns import Names, as_number, chosen, framed, is_date, per_output, value_columns
 from oofstack.features.builtin.timeline import Timeline, key_codes, time_unit, times_of
 from oofstack.features.keys import KeyCoder
 
@@ -40,14 +40,15 @@ def lags(
 ) -> pd.DataFrame:
     """Values at the key's earlier times, the change since the last of them, and how long ago that was."""
     key = chosen("column", by, rows.columns)
+    back = [_steps(step) for step in (steps if isinstance(steps, Sequence) else [steps])]
     timeline, times = Timeline(rows, key, time), times_of(rows, time)
-    made = {f"time since last row{_within(key)}": (times - timeline.lag(times, 1)) / time_unit(rows[time])}
+    made = {f"time since last row{_within(key)}": (times - timeline.lags(times, [1])[0]) / time_unit(rows[time])}
     for name in value_columns(rows, values, [*key, time, id_column], most):
         own = as_number(rows[name])
-        for step in steps if isinstance(steps, Sequence) else [steps]:
-            made[f"{name} {step} back{_within(key)}"] = timeline.lag(own, _steps(step))
-        made[f"change in {name}{_within(key)}"] = own - timeline.lag(own, 1)
-    return pd.DataFrame(made, index=rows.index)
+        last, *earlier = timeline.lags(own, [1, *back])
+        made |= {f"{name} {step} back{_within(key)}": lagged for step, lagged in zip(back, earlier, strict=True)}
+        made[f"change in {name}{_within(key)}"] = own - last
+    return framed(made, rows)
 
 
 @built_in("rolling", scope="table")
@@ -70,7 +71,7 @@ def rolling(
             for statistic in chosen("statistic", statistics, STATISTICS):
                 title = f"{statistic} of {name} over last {window}{_within(key)}"
                 made[title] = timeline.rolling(as_number(rows[name]), opens, statistic)
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 def _opens(timeline: Timeline, window: int | str, times: pd.Series) -> Array:

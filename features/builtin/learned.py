@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.truth import Truth
 from oofstack.features.block import NUMBERS, built_in
-from oofstack.features.builtin.columns import Standardiser, numbered, project, sample
+from oofstack.features.builtin.columns import Standardiser, numbered, project
 
 MAX_ROWS = 50_000
 """More rows than this hardly move a fit of so few parameters."""
@@ -23,9 +23,9 @@ class _Space:
     seed: int = 0
 
     def fit(self, rows: pd.DataFrame, truth: Truth | None = None) -> Self:
-        self.standardise = Standardiser(rows)
+        taken = sample_rows(len(rows), MAX_ROWS, self.seed)
+        self.standardise = Standardiser(rows.iloc[taken])
         if rows.shape[1]:
-            taken = sample(len(rows), MAX_ROWS, self.seed)
             self.learn(self.standardise(rows.iloc[taken]), None if truth is None else truth[taken])
         return self
 

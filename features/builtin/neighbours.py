@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.truth import Truth
 from oofstack.features.block import NUMBERS, built_in
-from oofstack.features.builtin.columns import Standardiser, per_output, sample
+from oofstack.features.builtin.columns import Standardiser, framed, per_output
 from oofstack.features.dependence import bin_codes, explained_share
 
 JUDGED_ROWS = 10_000
@@ -45,9 +45,9 @@ class Neighbours:
         self.outputs, self.spaces = truth.outputs, {}
         if not rows.shape[1]:
             return self
-        taken = sample(len(rows), self.max_rows, self.seed)
+        taken = sample_rows(len(rows), self.max_rows, self.seed)
         rows, targets = rows.iloc[taken], truth[taken].dense
-        judged = sample(len(rows), JUDGED_ROWS, self.seed)
+        judged = sample_rows(len(rows), JUDGED_ROWS, self.seed)
         codes = {name: bin_codes(column) for name, column in rows.iloc[judged].items()}
         shares = pd.Series({name: explained_share(own, targets[judged]) for name, own in codes.items()})
         shares = shares.sort_values(ascending=False, kind="stable")
@@ -75,7 +75,7 @@ class Neighbours:
                 titles = per_output(f"target of {size} neighbours{where}", self.outputs)
                 made.update(zip(titles, space.mean_target(nearest[:, :size]).T, strict=True))
                 made[f"distance to {size} neighbours{where}"] = distances[:, :size].mean(axis=1)
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)
 
 
 class _Points:

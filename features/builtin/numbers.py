@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations, combinations_with_replacement, islice
 from typing import Self
 
@@ -11,7 +12,16 @@ import pandas as pd
 from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
 from oofstack.features.block import KEYS, NUMBERS, built_in
-from oofstack.features.builtin.columns import Names, as_number, as_numbers, chosen, finite, is_number, value_columns
+from oofstack.features.builtin.columns import (
+    Names,
+    as_number,
+    as_numbers,
+    chosen,
+    finite,
+    framed,
+    is_number,
+    value_columns,
+)
 from oofstack.features.builtin.found import ARITHMETIC
 from oofstack.features.builtin.timeline import key_codes
 from oofstack.features.keys import KeyCoder
@@ -19,6 +29,12 @@ from oofstack.features.keys import KeyCoder
 Pairs = Sequence[Sequence[str]] | None
 
 GROUP_STATISTICS = ("mean", "std", "min", "max", "median", "sum", "count", "nunique")
+SCALES: dict[str, Callable[[Array], tuple[float, float]]] = {
+    "standard": lambda known: (known.mean(), known.std()),
+    "robust": lambda known: (np.median(known), np.ptp(np.quantile(known, [0.25, 0.75]))),
+    "range": lambda known: (known.min(), np.ptp(known)),
+}
+"""A column's centre and spread."""
 
 
 def _arithmetic(rows: pd.DataFrame, sign: str, pairs: Pairs, most: int) -> pd.DataFrame:
@@ -29,7 +45,7 @@ def _arithmetic(rows: pd.DataFrame, sign: str, pairs: Pairs, most: int) -> pd.Da
         first, second = (as_number(rows[name]) for name in chosen("column", pair, rows.columns))
         with np.errstate(all="ignore"):
             made[f" {sign} ".join(pair)] = finite(ARITHMETIC[sign](first, second))
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("ratios", columns=NUMBERS)
@@ -57,7 +73,7 @@ def polynomials(rows: pd.DataFrame, degree: int = 2, most: int = 100) -> pd.Data
     terms = (term for size in range(2, degree + 1) for term in combinations_with_replacement(values, size))
     with np.errstate(all="ignore"):
         made = {" * ".join(term): finite(np.prod([values[name] for name in term], 0)) for term in islice(terms, most)}
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("digits", columns=NUMBERS)
@@ -69,20 +85,20 @@ def digits(rows: pd.DataFrame, places: int | Sequence[int] = (1, 0, -1, -2), mos
         for place in places if isinstance(places, Sequence) else [places]:
             # 0.29 is stored as 0.28999..., so the shifted number is nudged up by a few units of rounding.
             made[f"{10.0**place:g}s digit of {name}"] = np.floor(size / 10.0**place * (1 + 1e-15)) % 10
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 def _known(column: pd.Series) -> Array:
-    """The column's values in rising order, or a lone zero if it has none."""
+    """The column's values, or a lone zero if it has none."""
     values = as_number(column)
-    return np.sort(values[~np.isnan(values)]) if not np.isnan(values).all() else np.zeros(1)
+    return values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
 
 
 def _each(rows: pd.DataFrame, title: str, change: Callable[[str, Array], Array]) -> pd.DataFrame:
     """Every column changed, with its gaps kept."""
     values = {name: as_number(column) for name, column in rows.items()}
     made = {title.format(name): np.where(np.isnan(own), np.nan, change(name, own)) for name, own in values.items()}
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("bins", columns=NUMBERS)
@@ -98,7 +114,7 @@ class Bins:
         shares = np.arange(1, self.bins) / self.bins
         self.edges = {}
         for name, column in rows.items():
-            known = _known(column)
+            known = np.sort(_known(column))
             self.edges[name] = np.unique(np.quantile(known if self.strategy == "quantile" else known[[0, -1]], shares))
         return self
 
@@ -111,13 +127,16 @@ class Ranks:
     """The share of training values below each value, with ties counted by half."""
 
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
-        self.known = {name: _known(column) for name, column in rows.items()}
+        self.known = {name: np.sort(_known(column)) for name, column in rows.items()}
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
         def rank(name: str, values: Array) -> Array:
             known = self.known[name]
-            return np.asarray((known.searchsorted(values) + known.searchsorted(values, "right")) / (2 * len(known)))
+            levels, codes = np.unique(values, return_inverse=True)  # searching for sorted values is far quicker
+            return np.asarray((known.searchsorted(levels) + known.searchsorted(levels, "right")) / (2 * len(known)))[
+                codes
+            ]
 
         return _each(rows, "rank of {}", rank)
 
@@ -130,18 +149,12 @@ class Scaled:
     strategy: str = "standard"
 
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
-        chosen("way to scale", self.strategy, ("standard", "robust", "range"))
+        chosen("way to scale", self.strategy, SCALES)
         self.centres, self.spreads = {}, {}
         for name, column in rows.items():
             known = _known(column)
-            least, lower, median, upper, greatest = np.quantile(known, [0, 0.25, 0.5, 0.75, 1])
-            ways = {
-                "standard": (known.mean(), known.std()),
-                "robust": (median, upper - lower),
-                "range": (least, greatest - least),
-            }
-            self.centres[name], spread = ways[self.strategy]
-            self.spreads[name] = spread if spread and greatest > least else 1.0
+            self.centres[name], spread = SCALES[self.strategy](known)
+            self.spreads[name] = spread if spread and np.ptp(known) else 1.0
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -165,7 +178,7 @@ def row_statistics(rows: pd.DataFrame, statistics: Names = ("mean", "std", "min"
     for statistic in chosen("statistic", statistics, ways) if rows.shape[1] else ():
         made[f"row {statistic}"] = column = np.full(len(rows), np.nan)
         column[filled] = ways[statistic](values[filled], axis=1)
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("group_statistics", columns=KEYS)
@@ -188,18 +201,18 @@ class GroupStatistics:
         pairs = ((tuple(key), name) for key in keys for name in value_columns(rows, self.values, key, self.most))
         self.coder = KeyCoder()
         self.tables: dict[tuple[tuple[str, ...], str], pd.DataFrame] = {}
+        groups = cache(lambda key: pd.Categorical(key_codes(rows, key, self.coder)))
         for key, name in islice(pairs, self.most):
-            self.tables[key, name] = (
-                pd.Series(as_number(rows[name])).groupby(key_codes(rows, key, self.coder)).agg(statistics)
-            )
+            table = pd.Series(as_number(rows[name])).groupby(groups(key), observed=True).agg(statistics)
+            self.tables[key, name] = table.set_axis(table.index.astype(np.int64))
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
-        made = {}
+        made, codes = {}, cache(lambda key: key_codes(rows, key, self.coder))
         for (key, name), table in self.tables.items():
-            for statistic, column in table.reindex(key_codes(rows, key, self.coder)).items():
+            for statistic, column in table.reindex(codes(key)).items():
                 title = f"{statistic} {name} by {' & '.join(key)}"
                 made[title] = column.to_numpy(dtype=np.float64)
                 if statistic == "mean":
                     made[f"{name} - {title}"] = as_number(rows[name]) - made[title]
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)

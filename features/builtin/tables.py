@@ -9,7 +9,17 @@ from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.truth import Truth
 from oofstack.features.block import KEYS, built_in
-from oofstack.features.builtin.columns import DAY, Names, as_number, as_text, chosen, is_date, is_number, per_output
+from oofstack.features.builtin.columns import (
+    DAY,
+    Names,
+    as_number,
+    as_text,
+    chosen,
+    framed,
+    is_date,
+    is_number,
+    per_output,
+)
 from oofstack.features.builtin.numbers import GROUP_STATISTICS
 from oofstack.features.keys import Key, KeyCoder
 from oofstack.features.means import KeyMeans
@@ -66,7 +76,7 @@ def joined(
     made = {}
     for name, column in _values(others, values, most).items():
         made[name] = column.astype(np.float64 if is_number(column) else "category").reindex(positions).array
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("aggregates")
@@ -86,7 +96,7 @@ def aggregates(
         summary = column.groupby(table_codes).agg(asked if is_number(column) else ["nunique"])
         for statistic, found in summary.reindex(row_codes).items():
             made[f"{statistic} of {name}"] = found.to_numpy(dtype=np.float64)
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)
 
 
 @built_in("original_statistics", columns=KEYS)
@@ -117,4 +127,4 @@ def original_statistics(
         encoded = np.where(twins >= 0, nested[:, twins], table[:, codes])
         made.update(zip(per_output(f"original target by {name}", original_truth.outputs), encoded, strict=True))
         made[f"original count of {name}"] = np.bincount(their_codes, minlength=levels)[codes] - (twins >= 0)
-    return pd.DataFrame(made, index=rows.index)
+    return framed(made, rows)

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.features.block import TEXTS, Kinds, built_in
-from oofstack.features.builtin.columns import as_number, as_text, numbered, sample
+from oofstack.features.builtin.columns import as_number, as_text, framed, numbered
 from oofstack.features.builtin.terms import CharacterTerms, Tokens, WordTerms
 
 CHUNK = 10_000
@@ -54,7 +54,7 @@ class Tfidf:
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
         self.spaces: dict[str, dict[str, _Space]] = {}
         for name in rows.columns[: self.most]:
-            tokens = Tokens(_texts(rows[name].iloc[sample(len(rows), self.max_rows, self.seed)]), self.tokenizer)
+            tokens = Tokens(_texts(rows[name].iloc[sample_rows(len(rows), self.max_rows, self.seed)]), self.tokenizer)
             spaces = self.spaces[name] = {}
             if self.words:
                 spaces["words"] = _Space(WordTerms(tokens), tokens, self.words, self)
@@ -115,7 +115,7 @@ class CodeParts:
         """By column: the pattern, and for each part that varies, whether it is a number."""
         for name, column in rows.items():
             levels = pd.Series(column.dropna().unique())
-            levels = as_text(levels.iloc[sample(len(levels), 2_000, 0)])
+            levels = as_text(levels.iloc[sample_rows(len(levels), 2_000, 0)])
             if len(levels) < self.min_levels or levels.str.contains(r"\d").mean() < self.min_share:
                 continue
             pattern = _commonest_pattern(levels)
@@ -133,7 +133,7 @@ class CodeParts:
             for part, numeric in varying.items():
                 values = as_number(pd.to_numeric(parts[part], errors="coerce")) if numeric else parts[part].array
                 made[f"part {part + 1} of {name}"] = values[codes] if numeric else pd.Categorical(values)[codes]
-        return pd.DataFrame(made, index=rows.index)
+        return framed(made, rows)
 
 
 def _commonest_pattern(levels: pd.Series) -> str:

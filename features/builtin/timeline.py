@@ -50,7 +50,8 @@ class Timeline:
         times, codes = times[self._order], codes[self._order]
         new_key = np.diff(codes, prepend=-1) != 0
         new_moment = new_key | (np.diff(times, prepend=np.nan) != 0)
-        self._rows, self._moment = len(rows), np.cumsum(new_moment) - 1
+        self._moment, self._moment_of_row = np.cumsum(new_moment) - 1, np.full(len(rows), -1)
+        self._moment_of_row[self._order] = self._moment
         self._starts = np.flatnonzero(new_moment)
         self._times, self._codes = times[self._starts], codes[self._starts]
         self._own = np.arange(len(self._starts))
@@ -61,14 +62,16 @@ class Timeline:
         """How many earlier rows the key has."""
         return self._spread(self._starts - self._starts[self._first])
 
-    def lag(self, values: Array, steps: int) -> Array:
-        """The mean at the key's moment that lies `steps` before the row's."""
-        means = self._means(values)
-        return self._spread(means.groupby(self._codes).shift(steps).to_numpy())
+    def lags(self, values: Array, steps: Sequence[int]) -> list[Array]:
+        """For each of `steps`, the mean at the key's moment that lies so many before the row's."""
+        means = np.append(self._means(values), np.nan)
+        return [self._spread(means[np.where(self._own - step < self._first, -1, self._own - step)]) for step in steps]
 
     def latest(self, values: Array) -> Array:
         """The mean at the key's last earlier moment that has a value."""
-        return self._spread(self._means(values).groupby(self._codes).ffill().groupby(self._codes).shift().to_numpy())
+        return self._spread(
+            pd.Series(self._means(values)).groupby(self._codes).ffill().groupby(self._codes).shift().to_numpy()
+        )
 
     def moments_back(self, count: int) -> Array:
         """Windows of the last `count` moments, as the moment at which each opens."""
@@ -88,10 +91,12 @@ class Timeline:
         rolled = getattr(pd.Series(values[self._order]).rolling(windows, min_periods=0), statistic)().to_numpy()
         return self._spread(rolled[self._starts])
 
-    def _means(self, values: Array) -> pd.Series:
-        return pd.Series(values[self._order]).groupby(self._moment).mean()
+    def _means(self, values: Array) -> Array:
+        """(moment,), with gaps left out."""
+        ordered = values[self._order]
+        known = ~np.isnan(ordered)
+        with np.errstate(invalid="ignore"):
+            return np.bincount(self._moment, np.where(known, ordered, 0)) / np.bincount(self._moment, known)
 
     def _spread(self, per_moment: Array) -> Array:
-        spread = np.full(self._rows, np.nan)
-        spread[self._order] = per_moment[self._moment]
-        return spread
+        return np.asarray(np.append(per_moment, np.nan)[self._moment_of_row])

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.formulas import auc
 from oofstack.competition.truth import Truth
-from oofstack.features.builtin.columns import sample
 from oofstack.features.frames import stack
 from oofstack.models.probe import probe
 
@@ -21,7 +20,7 @@ def tell_apart(
 ) -> dict[str, Any]:
     """A step. `rows` is how many of `train` are the competition's own. The probe is scored on a held-out half."""
     kept = list(dict.fromkeys([*columns, *([group] if group in train else [])]))
-    sides = [side[kept].take(sample(count, MOST_ROWS, seed)) for side, count in ((train, rows), (test, len(test)))]
+    sides = [side[kept].iloc[sample_rows(count, MOST_ROWS, seed)] for side, count in ((train, rows), (test, len(test)))]
     both = stack(sides)
     truth = Truth("binary", np.repeat([0.0, 1.0], [len(side) for side in sides])[:, None], classes=("train", "test"))
     # Groups stay whole, or the probe would learn which groups are on which side.

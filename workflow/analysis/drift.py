@@ -7,8 +7,8 @@ import pandas as pd
 
 from oofstack.analysis.bins import cut
 from oofstack.analysis.evidence import Evidence
-from oofstack.competition.arrays import Array
-from oofstack.features.builtin.columns import is_date, is_number, sample
+from oofstack.competition.arrays import Array, sample_rows
+from oofstack.features.builtin.columns import is_date, is_number
 from oofstack.features.frames import stack
 
 SUSPECT_DISTANCE, SUSPECT_ERRORS = 0.1, 4.5
@@ -31,8 +31,8 @@ def drift(evidence: Evidence, most: int = 8) -> list[dict[str, Any]]:
     if evidence.test is None or not names:
         return []
     rows = evidence.sample(evidence.affordable // 2, scored=False)
-    test_rows = sample(len(evidence.test), evidence.affordable // 2, 0)
-    both = stack([evidence.train[names].take(rows), evidence.test[names].take(test_rows)])
+    test_rows = sample_rows(len(evidence.test), evidence.affordable // 2, 0)
+    both = stack([evidence.train[names].take(rows), evidence.test[names].iloc[test_rows]])
     trust = evidence.independent_share(rows)
     found = []
     for name, column in both.items():

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from oofstack.analysis.contributions import contributions
+from oofstack.competition.arrays import sample_rows
 from oofstack.competition.folds import Fold
 from oofstack.competition.truth import Truth
-from oofstack.features.builtin.columns import sample
 from oofstack.models.fold_steps import Predictor, View
 from oofstack.models.protocol import State
 
@@ -54,7 +54,7 @@ def linear_weights(view: View, task: Truth, fold: Fold, model: State, predictor:
     A number has several spline terms, so its weight is the slope of the line through their sum, per standard deviation
     of the column. A level's weight is its effect beside the average row's.
     """
-    matrix = predictor.matrix(view, model["columns"], fold.fit[sample(len(fold.fit), 1000, 0)], task, 1)
+    matrix = predictor.matrix(view, model["columns"], fold.fit[sample_rows(len(fold.fit), 1000, 0)], task, 1)
     parts = contributions(predictor.family.load(), model, matrix)
     assert parts is not None
     terms = []
