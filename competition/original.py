@@ -23,7 +23,8 @@ def align_original(
 ) -> tuple[Sheet, Array]:
     """Its usable rows under the names of `columns`, empty where it lacks one, and their labels (row, target).
 
-    A copy of a training row is left out, since it would hand a model the label on which that row is validated.
+    A copy of a training row is left out, since it would hand a model the label on which that row is validated. Copies
+    are known by their columns alone: were only those of the same label left out, the rest would give the label away.
     """
     settings = choices.settings
     original = original.spelt_as(train.columns).without([settings.id or ""])
@@ -45,14 +46,13 @@ def align_original(
         for name in shared
     }
     content = pd.DataFrame({position: column.values for position, column in enumerate(both.values())})
-    content = pd.concat([content, pd.DataFrame(np.vstack([truth.labels, labels]))], axis=1, ignore_index=True)
     hashes = pd.util.hash_pandas_object(content, index=False).to_numpy()
     copied = np.isin(hashes[len(train) :], hashes[: len(train)])
     kept = np.flatnonzero(labelled & ~copied)
     lacking = [name for name in columns if name not in original.columns and name != settings.id]
     choices.notes.append(
         f"{original.name}: {len(kept):,} rows are used; {np.count_nonzero(~labelled):,} have no known label, and "
-        f"{np.count_nonzero(copied):,} are copies of training rows."
+        f"{np.count_nonzero(copied):,} are the same as a training row in all shared columns."
         + (f" It lacks {listing(lacking)}." if lacking else "")
     )
     sheet = original.take(kept)

@@ -8,8 +8,8 @@ import pytest
 from contest_builders import Folder, ordinary
 
 from oofstack.competition import opening
-from oofstack.competition.contest import match_outputs
 from oofstack.competition.errors import UserError
+from oofstack.competition.layout import match_outputs
 from oofstack.competition.metrics import Metric
 from oofstack.competition.submission import submission_bytes
 from oofstack.competition.truth import Truth
@@ -299,7 +299,12 @@ def with_original(folder, **settings):
     folder.write(
         train={"id": range(10), "x": range(10), "shop": list("abcde") * 2, "new": 1, "y": [0, 1] * 5},
         test={"id": [10], "x": [3], "shop": ["a"], "new": 1},
-        source={"Y": ["No", "Yes", "No", "Yes", "Maybe"], "Shop": list("aaqqq"), "X": [0.0, 0, -5, 50, 1], "spare": 0},
+        source={
+            "Y": ["No", "Yes", "No", "Yes", "Maybe"],
+            "Shop": list("aaqqq"),
+            "X": [0.0, 0.25, -5, 50, 1],
+            "spare": 0,
+        },
     )
     return folder.open(original="source.csv", **settings)
 
@@ -308,7 +313,7 @@ def test_original_rows_are_aligned_flagged_and_only_fitted_on(folder):
     contest = with_original(folder)
     rows = folder.store.get(contest.train)
     assert (contest.extra_rows, contest.truth.codes[10:].tolist(), contest.truth.weights) == (3, [1, 0, 1], None)
-    assert rows[10:][["x", "shop", "is_original"]].to_numpy().tolist() == [[0, "a", 1], [-5, "q", 1], [50, "q", 1]]
+    assert rows[10:][["x", "shop", "is_original"]].to_numpy().tolist() == [[0.25, "a", 1], [-5, "q", 1], [50, "q", 1]]
     assert rows["new"].isna().sum() == 3
     assert all(fold.fit[-3:].tolist() == [10, 11, 12] and fold.valid.max() < 10 for fold in contest.plan.folds)
     assert len(contest.train_ids) == 13
@@ -317,13 +322,30 @@ def test_original_rows_are_aligned_flagged_and_only_fitted_on(folder):
     assert list(folder.store.get(contest.original)) == list(contest.kinds) == list(rows)
 
 
+def test_which_original_rows_are_kept_says_nothing_of_the_training_labels(folder):
+    random = np.random.default_rng(0)
+    train, source = (pd.DataFrame({"x": np.arange(rows) / 2, "y": random.integers(0, 2, rows)}) for rows in (40, 60))
+    contest = folder.open({"train": train, "source": source}, original="source", target="y")
+    assert folder.store.get(contest.original)["x"].tolist() == source["x"][40:].tolist()
+    # The control: leaving out only whole copies keeps twins, each with the opposite of a validated label.
+    twins = source[~source.apply(tuple, axis=1).isin(train.apply(tuple, axis=1))].merge(train, on="x")
+    assert len(twins) > 10
+    assert (twins["y_x"] != twins["y_y"]).all()
+
+
+def test_a_frame_is_read_again_when_a_column_is_made_categorical(folder):
+    train = pd.DataFrame({"x": np.arange(40) % 7, "y": np.arange(40) % 2})
+    frames = (train, train.astype({"x": "category"}))
+    assert [folder.open({"train": frame}, target="y").kinds["x"] for frame in frames] == ["number", "category"]
+
+
 def test_original_rows_follow_groups_and_time(folder):
     grouped = with_original(folder, group="shop")
     assert [10 in fold.fit for fold in grouped.plan.folds] == [0 not in fold.valid for fold in grouped.plan.folds]
     assert folder.store.get(grouped.original)["x"].tolist() == [-5, 50]
     timed = with_original(folder, time="x")
     assert all(11 in fold.fit and 12 not in fold.fit for fold in timed.plan.folds)
-    assert folder.store.get(timed.original)["x"].tolist() == [0, -5]
+    assert folder.store.get(timed.original)["x"].tolist() == [0.25, -5]
 
 
 def test_original_as_statistics_adds_no_rows(folder):
