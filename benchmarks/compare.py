@@ -1,11 +1,15 @@
 """oofstack and its peers, one after the other on the same cores: test error against whole-process seconds.
 
 A contender is oofstack, mlp (our MLP alone, on the default blocks) or one of peer.py's, with ":SECONDS" for a time
-limit. Ratios are to the first contender. Peers' results are recorded, and reused unless --again is given.
+limit. A peer's ":same" is the time that the default run has just taken. Ratios are to the first contender, and "gap" is
+the difference from its error in paired bootstrap standard errors of the test rows.
+
+Every result is recorded with its submission. Those of peers are reused, unless --again names them.
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,11 +22,11 @@ from sample_tasks import write_sample_tasks
 from task_folder import Task, find_tasks, geometric_mean
 
 OURS = ("oofstack", "mlp")
-CONTENDERS = ["autogluon:240", "autogluon_v150:240", "flaml:24", "lightgbm", "oofstack", "oofstack:240"]
+CONTENDERS = ["autogluon:240", "oofstack", "oofstack:240", "autogluon_v150:same", "flaml:same", "lightgbm"]
 
 
-def play(task: Task, contender: str, peer_python: str) -> dict[str, float]:
-    """One cold run, which for oofstack sees the three public files and the metric alone."""
+def play(task: Task, contender: str, peer_python: str, kept: Path) -> dict[str, float]:
+    """One cold run, which for oofstack sees the three public files and the metric alone. Its submission is `kept`."""
     name, _, limit = contender.partition(":")
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Path(scratch, "workspace")
@@ -41,6 +45,7 @@ def play(task: Task, contender: str, peer_python: str) -> dict[str, float]:
         seconds = time.perf_counter() - started
         if done.returncode:
             raise SystemExit(f"{contender} failed on {task.folder.name}:\n{done.stderr[-3000:]}")
+        shutil.copy(submission, kept)
         return {"error": task.error(submission), "seconds": round(seconds, 1)}
 
 
@@ -48,7 +53,7 @@ def summarise(runs: pd.DataFrame, reference: str) -> pd.DataFrame:
     errors, seconds = (runs.pivot(index="task", columns="contender", values=name) for name in ("error", "seconds"))
     ratios = errors.div(errors[reference], axis=0)
     summary = {"error ratio": ratios.apply(geometric_mean), "tasks won": (ratios < 1).sum()}
-    summary |= {"seconds": seconds.apply(geometric_mean)}
+    summary |= {"worst gap": runs.groupby("contender")["gap"].max(), "seconds": seconds.apply(geometric_mean)}
     return pd.DataFrame(summary).assign(**{"time ratio": lambda rows: rows["seconds"] / rows["seconds"][reference]})
 
 
@@ -70,21 +75,29 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", default=[], help="names of tasks")
     parser.add_argument("--peer-python", default=".peers/bin/python")
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
-    parser.add_argument("--again", action="store_true")
+    parser.add_argument("--again", nargs="*", help="the contenders to run though recorded; by default, ours")
     options = parser.parse_args()
     options.out.mkdir(exist_ok=True)
     if options.tasks is None:
         write_sample_tasks(options.out / "tasks")
+    again = [one for one in options.contenders if one.startswith(OURS)] if options.again is None else options.again
     record, runs = options.out / "runs.json", []
     recorded = json.loads(record.read_text()) if record.exists() else {}
     for task in find_tasks(options.tasks or options.out / "tasks", options.only):
-        for contender in options.contenders:
-            title = f"{task.folder.name} {contender}"
-            if options.again or contender.startswith(OURS) or title not in recorded:
-                recorded[title] = play(task, contender, options.peer_python)
+        name = task.folder.name
+        files = {one: options.out / f"{name} {one.replace(':', ' ')}.csv" for one in options.contenders}
+        for contender, file in files.items():
+            title = f"{name} {contender}"
+            if contender in again or title not in recorded:
+                limited = contender
+                if contender.endswith(":same"):
+                    limited = contender.replace("same", str(recorded[f"{name} oofstack"]["seconds"]))
+                recorded[title] = play(task, limited, options.peer_python, file)
                 record.write_text(json.dumps(recorded, indent=1))
-            runs.append({"task": task.folder.name, "contender": contender, **recorded[title]})
-            print(title, recorded[title], flush=True)
+            gap = recorded[title]["error"] - recorded[f"{name} {options.contenders[0]}"]["error"]
+            gap = gap and gap / task.paired_stderr(file, files[options.contenders[0]])
+            runs.append({"task": name, "contender": contender, **recorded[title], "gap": round(gap, 1)})
+            print(*runs[-1].values(), flush=True)
     summary = summarise(pd.DataFrame(runs), options.contenders[0])
     table = f"{pd.DataFrame(runs).to_string(index=False)}\n\n{summary.round(3).to_string()}\n"
     (options.out / "table.txt").write_text(table)

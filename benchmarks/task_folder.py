@@ -6,6 +6,7 @@ which says that integers are categories. Both our environment and the peers' imp
 
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -61,14 +62,27 @@ class Task:
 
     def error(self, submission_file: Path) -> float:
         """1 - AUC, log loss, RMSE or RMSLE on the test rows."""
+        return self._scorer(submission_file)(slice(None))
+
+    def paired_stderr(self, first_file: Path, second_file: Path, draws: int = 200) -> float:
+        """Of the difference between two submissions' errors, over bootstrap draws of the test rows."""
+        first, second, rows = self._scorer(first_file), self._scorer(second_file), len(self.read("solution"))
+        random = np.random.default_rng(0)
+        drawn = (random.integers(0, rows, rows) for _ in range(draws))
+        return float(np.std([first(taken) - second(taken) for taken in drawn], ddof=1))
+
+    def _scorer(self, submission_file: Path) -> Callable[[np.ndarray | slice], float]:
+        """The error on some of the test rows."""
         truth, values = self.read("solution")[self.spec["target"]], pd.read_csv(submission_file).drop(columns="id")
         if self.spec["metric"] == "logloss":
-            values = values[sorted(values)]
-            return float(log_loss(truth.astype(str), values.div(values.sum(axis=1), axis=0), labels=list(values)))
+            codes = values.columns.get_indexer(truth.astype(str))
+            chances, classes = values.div(values.sum(axis=1), axis=0).to_numpy(), range(values.shape[1])
+            return lambda rows: float(log_loss(codes[rows], chances[rows], labels=classes))
+        labels, answers = truth.to_numpy(), values.iloc[:, 0].to_numpy()
         if self.spec["metric"] == "auc":
-            return float(1 - roc_auc_score(truth, values.iloc[:, 0]))
+            return lambda rows: float(1 - roc_auc_score(labels[rows], answers[rows]))
         scale = np.log1p if self.spec["metric"] == "rmsle" else np.asarray
-        return float(np.sqrt(np.mean((scale(truth) - scale(values.iloc[:, 0])) ** 2)))
+        return lambda rows: float(np.sqrt(np.mean((scale(labels[rows]) - scale(answers[rows])) ** 2)))
 
 
 def find_tasks(folder: Path, names: list[str]) -> list[Task]:

@@ -16,19 +16,17 @@ from oofstack.competition.cells import TEXT, as_text, from_frame
 from oofstack.competition.columns import conform, type_column
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.folds import FoldPlan
-from oofstack.competition.layout import Layout, match_outputs, plain_layout
+from oofstack.competition.layout import Layout, plain_layout
 from oofstack.competition.metrics import Metric, find_metric
 from oofstack.competition.opening import open_record
 from oofstack.competition.original import FLAG
-from oofstack.competition.reading import open_source, read_sheet, read_table
+from oofstack.competition.reading import open_source, read_sheet
 from oofstack.competition.settings import Settings
 from oofstack.competition.sheets import by_period, joined, row_ids
 from oofstack.competition.side_tables import SideTables
 from oofstack.competition.store import Ref, Store
 from oofstack.competition.submission import answer_columns, arrange
 from oofstack.competition.truth import Truth
-
-__all__ = ["Contest", "match_outputs", "open_contest", "read_table"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +62,11 @@ class Contest:
     _parts: Mapping[str, Ref] = field(repr=False)
     _facts: Mapping[str, Any] = field(repr=False)
     _tables: SideTables = field(repr=False)
+
+    @property
+    def own_rows(self) -> int:
+        """How many training rows are the competition's own."""
+        return self.plan.rows - self.extra_rows
 
     @cached_property
     def train_ids(self) -> Array:

@@ -22,6 +22,8 @@ MEMORY_SHARE = 0.5
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "ARROW_IO_THREADS"), "1"
 )
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
+"""Else a waiting OpenMP thread spins for so long that, on a busy machine, it starves the one that it waits for."""
 
 
 class Executor(Protocol):
@@ -58,7 +60,7 @@ class _Worker:
 
     pool: ProcessPoolExecutor = field(
         default_factory=lambda: ProcessPoolExecutor(
-            1, initializer=worker.start, initargs=(os.getpid(),), env=_ONE_THREAD
+            1, initializer=worker.start, initargs=(os.getpid(),), env=_ONE_THREAD | _SHORT_SPIN
         )
     )
     libraries: set[str] = field(default_factory=set)

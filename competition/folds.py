@@ -1,12 +1,12 @@
 """The one fold plan, which encoders, models, tuning, blends, stacks and intervals all follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from oofstack.competition.arrays import Array, Split
+from oofstack.competition.arrays import Array, Split, deal
 from oofstack.competition.hashing import digest
 
 
@@ -35,6 +35,11 @@ class Scheme:
         groups, times = (None if values is None else values[rows] for values in (self.groups, self.times))
         return Scheme(groups, times, self.gap)
 
+    def deal(self, rows: Array, count: int, seed: int) -> Array:
+        """(row,): a random one of `count` parts, with groups kept whole."""
+        units = np.arange(len(rows)) if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        return deal(units, count, seed)
+
     def split(self, rows: Array, count: int, seed: int) -> list[Split]:
         """Up to `count` inner splits of `rows`, as positions within `rows`. None has an empty side.
 
@@ -43,10 +48,7 @@ class Scheme:
         if self.times is not None:
             splits = forward_splits(self.times[rows], count, self.gap)
         else:
-            units = (
-                np.arange(len(rows)) if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
-            )
-            part = (np.random.default_rng(seed).permutation(units.max(initial=-1) + 1) % count)[units]
+            part = self.deal(rows, count, seed)
             splits = [(np.flatnonzero(part != index), np.flatnonzero(part == index)) for index in range(count)]
         return [(fit, valid) for fit, valid in splits if len(fit) and len(valid)]
 
@@ -110,6 +112,12 @@ class FoldPlan:
         for fold in self.folds:
             fitted[fold.fit] = True
         return not fitted.all()
+
+    def covering(self, known: Array) -> list[Fold]:
+        """The folds, less the validation rows that are not `known` (repeat, row), and less folds that have none."""
+        folds = (fold for fold in self.folds if fold.repeat < len(known))
+        narrowed = (replace(fold, valid=fold.valid[known[fold.repeat, fold.valid]]) for fold in folds)
+        return [fold for fold in narrowed if len(fold.valid)]
 
     def second_level(self) -> list[Fold]:
         """The folds for whatever is fitted on out-of-fold predictions: the same ones, less rows that have none.

@@ -153,12 +153,11 @@ def _given_splits(parts: Array, scheme: Scheme) -> list[Split]:
     splits = _splits(parts, np.unique(parts[parts >= 0]).tolist())
     if not splits:
         raise UserError("The given folds validate no row. Number them from 0; -1 or an empty cell is only fitted on.")
-    if scheme.times is None:
-        return [(allowed_rows(scheme, fit, valid), valid) for fit, valid in splits]
-    times = scheme.times
-    forward = [(allowed_rows(scheme, fit, valid), valid) for fit, valid in splits]
-    forward.sort(key=lambda split: times[split[1]].min())
-    return [split for split in forward if len(split[0])] or forward
+    splits, times = [(allowed_rows(scheme, fit, valid), valid) for fit, valid in splits], scheme.times
+    if times is None:
+        return splits
+    splits.sort(key=lambda split: times[split[1]].min())
+    return [split for split in splits if len(split[0])] or splits
 
 
 def fold_numbers(cells: Cells) -> Array:

@@ -23,12 +23,6 @@ class Predictions:
     plan_key: str | None
     """Identifies the folds. None where they are unknown."""
 
-    @property
-    def mask(self) -> Array:
-        """(repeat, row): whether there is an out-of-fold value."""
-        assert self.oof is not None
-        return np.asarray(~np.isnan(self.oof[:, :, 0]))
-
     def resized(self, rows: int) -> "Predictions":
         """For a plan with more or fewer extra rows, which come last and are never validated."""
         if self.oof is None or self.oof.shape[1] == rows:

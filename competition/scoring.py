@@ -48,12 +48,11 @@ def plain_answers(metric: Metric, truth: Truth, outputs: Array) -> Array:
 
 
 def paired_stderr(differences: Array, folds: Sequence[Fold]) -> float:
-    """The standard error of the mean of per-fold `differences`, allowing for the fitting rows that folds share.
-
-    This is Nadeau and Bengio's correction. NaN with fewer than two folds that have a difference.
-    """
+    """The standard error of the mean of per-fold `differences`. NaN with fewer than two folds that have one."""
     known = differences[np.isfinite(differences)]
-    if len(known) < 2:
-        return float("nan")
-    overlap = sum(len(fold.valid) for fold in folds) / max(sum(len(fold.fit) for fold in folds), 1)
-    return float(np.sqrt(known.var(ddof=1) * (1 / len(known) + overlap)))
+    return float(np.sqrt(known.var(ddof=1) * variance_share(len(known), folds))) if len(known) > 1 else float("nan")
+
+
+def variance_share(count: int, folds: Sequence[Fold]) -> float:
+    """The share of one fold's variance that is left in the mean of `count`, by Nadeau and Bengio's correction."""
+    return 1 / count + sum(len(fold.valid) for fold in folds) / max(sum(len(fold.fit) for fold in folds), 1)

@@ -114,6 +114,16 @@ class Settings(BaseModel):
 TABLES = ("columns", "tables", "blocks", "members", "ensemble")
 
 
+def overridden(recorded: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Naming some members, blocks, columns or tables leaves the others as they are recorded."""
+    merged = {
+        key: {**recorded[key], **chosen[key]}
+        for key in ("columns", "tables", "blocks", "members")
+        if isinstance(recorded.get(key), Mapping) and isinstance(chosen.get(key), Mapping)
+    }
+    return {**recorded, **chosen, **merged}
+
+
 def make_settings(values: Mapping[str, Any]) -> Settings:
     for key in values:
         if key not in Settings.model_fields:

@@ -26,7 +26,7 @@ def content_digest(source: DataFile | Sheet) -> str:
     table = pa.table(source.columns)
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return digest(memoryview(sink.getvalue()))
+    return digest(memoryview(sink.getvalue()), *sorted(source.categorical))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Where tables come from: a folder, a zip or a lone file. Zips are read in memory and never unpacked to disk."""
 
 import gzip
-import hashlib
 import io
 import re
 import zipfile
@@ -14,6 +13,7 @@ from typing import Any
 
 from oofstack.competition import limits
 from oofstack.competition.errors import UserError, listing, unknown
+from oofstack.competition.hashing import file_digest
 from oofstack.competition.settings import Settings
 
 _SUFFIX = re.compile(r"\.(csv|tsv|parquet|pq)(\.gz|\.zip)?$", re.IGNORECASE)
@@ -41,8 +41,8 @@ class DataFile:
         return _SUFFIX.sub("", self.name)
 
     def digest(self) -> str:
-        with self._faults(), self.path.open("rb") as file:
-            return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {self.entry}"
+        with self._faults():
+            return f"{file_digest(self.path)} {self.entry}"
 
     def content(self) -> bytes:
         """Unpacked. Sizes are counted as it is read, since an archive can misstate them."""
@@ -78,7 +78,7 @@ class DataFile:
 
 
 def _is_answer_key(name: str) -> bool:
-    return "solution" in PurePosixPath(name).name.lower()
+    return bool(re.search("(?<!re)solution", PurePosixPath(name).name, re.IGNORECASE))
 
 
 def _is_table(name: str) -> bool:

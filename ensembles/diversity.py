@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.folds import FoldPlan
 from oofstack.competition.losses import row_losses, to_space
@@ -15,7 +15,7 @@ from oofstack.competition.metrics import Metric
 from oofstack.competition.predictions import Predictions
 from oofstack.competition.truth import Truth
 from oofstack.ensembles.pool import Pool
-from oofstack.ensembles.space import Space, within_queries
+from oofstack.ensembles.space import Space, ranking_residuals
 
 MOST_VALUES = 100_000
 """For each member. That many settle a correlation to its third decimal."""
@@ -102,20 +102,14 @@ def diagnose(
 def spread_cases(pool: Pool, most: int) -> Array:
     """The pool's cases, or a fixed random choice of `most` of them. For ranking, of whole queries."""
     cases = np.flatnonzero(pool.mask)
-    if len(cases) <= most:
-        return cases
-    generator = np.random.default_rng(0)
-    if pool.truth.queries is None:
-        return np.sort(generator.choice(cases, most, replace=False, shuffle=False))
-    queries = np.unique(pool.truth.queries[cases % pool.plan.rows], return_inverse=True)[1]
-    return np.sort(cases[np.argsort(generator.permutation(queries.max() + 1)[queries], kind="stable")[:most]])
+    queries = None if pool.truth.queries is None else pool.truth.queries[cases % pool.plan.rows]
+    return cases[sample_rows(len(cases), most, queries=queries)]
 
 
 def residuals(space: Space, truth: Truth, outputs: Array, name: str) -> Array:
-    """(row, output): signed errors. A ranker's are what is left of relevance after the best line through its scores."""
+    """(row, output): signed errors."""
     if space.loss == "ranking" and truth.queries is not None:
-        scores, labels = within_queries(np.stack([space.margins(outputs, name)[0], truth.labels[:, 0]]), truth.queries)
-        return np.asarray(scores * max(scores @ labels, 0.0) / (scores @ scores or 1.0) - labels)[:, None]
+        return ranking_residuals(space.margins(outputs, name)[0], truth.labels[:, 0], truth.queries)[:, None]
     return np.asarray(to_space(space.loss, outputs) - to_space(space.loss, truth.dense))
 
 

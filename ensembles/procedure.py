@@ -14,14 +14,12 @@ from oofstack.competition.scoring import cross_validated
 from oofstack.competition.truth import Truth
 from oofstack.ensembles.blends import check_geometric
 from oofstack.ensembles.choice import Procedure
-from oofstack.ensembles.ensemble import Ensemble, Outcome, Verdict
+from oofstack.ensembles.ensemble import Ensemble, Outcome
 from oofstack.ensembles.options import EnsembleOptions
 from oofstack.ensembles.pool import Pool
 from oofstack.ensembles.rules import Postprocess
 from oofstack.ensembles.verdicts import explain, shares
 from oofstack.models.protocol import Matrix, Model
-
-__all__ = ["Ensemble", "Outcome", "Verdict", "build_ensemble"]
 
 DEFAULTS = EnsembleOptions()
 

@@ -50,3 +50,9 @@ def within_queries(values: Array, queries: Array) -> Array:
     sizes = np.bincount(codes)
     means = [(np.bincount(codes, line) / sizes)[codes] for line in values.reshape(-1, len(codes))]
     return np.asarray(values - np.reshape(means, values.shape))
+
+
+def ranking_residuals(scores: Array, relevance: Array, queries: Array) -> Array:
+    """(row,): what is left of relevance, within queries, after the best rising line through the scores."""
+    scores, relevance = within_queries(np.stack([scores, relevance]), queries)
+    return np.asarray(scores * max(scores @ relevance, 0.0) / (scores @ scores or 1.0) - relevance)

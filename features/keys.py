@@ -30,6 +30,14 @@ def factorize(column: pd.Series) -> tuple[Array, pd.Index]:
     return codes, levels
 
 
+def commonest(column: pd.Series, min_count: int, most: int | None = None) -> pd.Index:
+    """Up to `most` of the levels that occur at least `min_count` times, the commonest first."""
+    codes, levels = factorize(column)
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+    order = np.argsort(-counts, kind="stable")[:most]
+    return levels[order[counts[order] >= min_count]]
+
+
 class KeyCoder:
     """Learns the levels of keys from the first rows that it codes, and holds to them for later rows.
 

@@ -52,7 +52,7 @@ class Registry:
 
     def ours(self, name: str) -> str:
         """The name under which a built-in block is found, should a block of the user's have taken its own."""
-        return f"built-in {name}" if f"built-in {name}" in self._blocks else name
+        return f"built-in {name}" if f"built-in {name.partition('(')[0]}" in self._blocks else name
 
     def __contains__(self, name: str) -> bool:
         return name in self._blocks

@@ -26,6 +26,16 @@ def starting_rate(fitting: Fitting) -> float:
     return float(np.clip(0.03 * (len(fitting.examples) / 20_000) ** 0.25, 0.02, 0.15))
 
 
+def schedule(fitting: Fitting, own: dict[str, Any], rounds_setting: str) -> tuple[float, int, int]:
+    """The pace, the most rounds and the rounds of a stage, taken out of the user's `own` settings.
+
+    A rate of the user's own holds throughout.
+    """
+    pace = own.pop("pace", 1.0)
+    most_rounds = own.pop(rounds_setting, round(MOST_ROUNDS / pace))
+    return pace, most_rounds, most_rounds + (fitting.rounds or 0) if "learning_rate" in own else round(STAGE / pace)
+
+
 def rate_at(round_: int, start: float, stage: int) -> float:
     """The rate grows by half with each stage of rounds, up to four times its start.
 

@@ -60,7 +60,7 @@ class CatBoost(Model):
         # CatBoost refuses a table with nothing to learn from.
         cells = np.nan_to_num(examples.matrix.values, nan=-np.inf)
         if (examples.labels == examples.labels[0]).all() or (cells == cells[0]).all():
-            return state | {"constant": _constant(fitting)} | ({} if watch is None else {"curve": np.zeros(1)})
+            return state | {"constant": fitting.prior()} | ({} if watch is None else {"curve": np.zeros(1)})
         booster = _library().CatBoost(params)
         if watch is None:
             booster.fit(_pool(examples, fitting.threads))
@@ -114,15 +114,6 @@ def _library() -> Any:
     except ImportError:
         raise UserError("The catboost family needs CatBoost. Install it with: pip install catboost") from None
     return catboost
-
-
-def _constant(fitting: Fitting) -> Array:
-    """(output,) margins that ignore the columns."""
-    labels, weights = fitting.examples.labels, fitting.examples.weights
-    if fitting.objective not in ("binary", "multiclass"):
-        return np.asarray(np.average(labels, axis=0, weights=weights))
-    logs = np.log(np.bincount(labels[:, 0].astype(int), weights, max(fitting.outputs, 2)) + 0.5)
-    return np.diff(logs) if fitting.objective == "binary" else np.asarray(logs)
 
 
 def _frame(matrix: Matrix) -> pd.DataFrame:

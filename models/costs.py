@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from oofstack.competition.contest import Contest
+from oofstack.features.fitting import PLANNED_ROWS
+from oofstack.features.search import MOST_COLUMNS
+from oofstack.models.mlp_plan import fit_seconds
 
 Entry: TypeAlias = dict[str, Any]
 
-SEARCHED_COLUMNS = 48
 FASTEST_PACE = 6.0
 FEWEST_ROWS = 5000
 
@@ -39,15 +41,13 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
     """Processor seconds for all folds, on a current core. A scheduler corrects this by what it then measures."""
     rows = 0.8 * shape.rows * entry.get("bagging", 1.0)
     predicted = 0.2 * shape.rows + shape.test_rows
-    columns = shape.columns + SEARCHED_COLUMNS * any(str(name).startswith("search") for name in entry.get("blocks", ()))
+    columns = shape.columns + MOST_COLUMNS * any(str(name).startswith("search") for name in entry.get("blocks", ()))
     match entry["model"]:
         case "linear":
             fit = 0.15 + rows**0.6 * (columns + 10) * shape.outputs**0.6 * 1.5e-5 + (rows + predicted) * columns * 2e-8
             fit += rows * 1.5e-6 * (rows > 200_000)  # stochastic passes
         case "mlp":
-            fit = 0.1 + entry.get("effort", 1.0) * max(
-                0.5, min(rows / 8000, 1.7 * (rows / 25_000) ** 0.35), rows * 6e-6
-            )
+            fit = 0.1 + entry.get("effort", 1.0) * max(fit_seconds(rows), rows * 6e-6)
             fit += (rows + predicted) * columns * 4e-8
         case "kernel":
             fit = 0.5 + min(rows, 4000) ** 3 * 3e-11
@@ -61,7 +61,7 @@ def estimate(entry: Mapping[str, Any], shape: Shape) -> float:
 
 def search_cost(shape: Shape) -> float:
     """Processor seconds for the search and its columns in all folds, which members share."""
-    return shape.fits * (0.4 + min(shape.rows, 200_000) * 4e-6 + (shape.rows + shape.test_rows) * 2e-6)
+    return shape.fits * (0.4 + min(shape.rows, PLANNED_ROWS) * 4e-6 + (shape.rows + shape.test_rows) * 2e-6)
 
 
 def shrink(entry: Entry, shape: Shape, seconds: float, *, fewest_rows: float) -> Entry:

@@ -62,9 +62,7 @@ class LightGBM(Model):
 
     def fit(self, fitting: Fitting) -> State:
         own = {_main_names().get(name, name): value for name, value in fitting.settings.items()}
-        pace = own.pop("pace", 1.0)
-        most_rounds = own.pop("num_iterations", round(boosting.MOST_ROUNDS / pace))
-        stage = most_rounds + (fitting.rounds or 0) if "learning_rate" in own else round(boosting.STAGE / pace)
+        pace, most_rounds, stage = boosting.schedule(fitting, own, "num_iterations")
         params: dict[str, Any] = _defaults(fitting, pace) | own | {"num_threads": fitting.threads, "metric": "None"}
         objective = params["objective"] if callable(params["objective"]) else None
         if objective:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from oofstack.competition.arrays import Array, sample_rows
+from oofstack.competition.arrays import Array, deal, sample_rows
 from oofstack.models.linear_design import Design, build_design, fit_terms, row_width, term_columns
 from oofstack.models.linear_solvers import Penalty, descend, solve
 from oofstack.models.margin_loss import Loss, make_loss
@@ -105,7 +105,7 @@ def _default_knots(matrix: Matrix) -> int:
 def _choose_penalty(design: Design, loss: Loss, l1_ratio: float, start: Array, seed: int) -> tuple[Penalty, Array]:
     """Weaken the penalty until the loss on inner held-out rows stops falling. Also gives coefficients to go on from."""
     rows = len(loss.weights)
-    folds = np.random.default_rng(seed).permutation(rows) % _INNER_FOLDS
+    folds = deal(np.arange(rows), _INNER_FOLDS, seed)
     # One inner fold of a large table is as steady a judge as all five of a small one.
     held_out = [folds == fold for fold in range(int(np.clip(8_000_000 // (rows * start.size), 1, _INNER_FOLDS)))]
     fits = [start] * len(held_out)

@@ -9,7 +9,7 @@ from pandas.api import types
 
 from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
-from oofstack.features.keys import factorize, lookup
+from oofstack.features.keys import commonest, lookup
 from oofstack.models.protocol import Matrix
 
 Frames: TypeAlias = Mapping[str, pd.DataFrame]
@@ -77,7 +77,4 @@ def _origin(column: pd.Series, rows: Array | slice) -> float:
 
 def _levels(column: pd.Series) -> list[str]:
     """The commonest first. A level seen once is left out, so that models learn what to do with unseen ones."""
-    codes, levels = factorize(column)
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    order = np.argsort(-counts, kind="stable")
-    return list(levels[order[counts[order] > 1]].tolist())
+    return list(commonest(column, 2).tolist())

@@ -81,7 +81,7 @@ def make_plan(fitting: Fitting) -> Plan:
         return plan
 
     def affordable(plan: Plan) -> float:
-        seconds = effort * max(0.5, min(rows / 8_000, 1.7 * (rows / 25_000) ** 0.35))
+        seconds = effort * fit_seconds(rows)
         return float(seconds / _step_seconds(plan, matrix, fitting.outputs) * plan.batch_size / rows)
 
     # More epochs than this mostly over-fit, so what is left of the effort buys more networks.
@@ -92,6 +92,11 @@ def make_plan(fitting: Fitting) -> Plan:
                 plan = larger
     fewest = min(effort, 1) * min(max(1e6 / rows, 1), 3)
     return replace(plan, epochs=max(fewest, min(affordable(plan), enough)))
+
+
+def fit_seconds(rows: float) -> float:
+    """What a fit may take on one fast core, at an effort of one."""
+    return float(max(0.5, min(rows / 8_000, 1.7 * (rows / 25_000) ** 0.35)))
 
 
 def _embedding(full: int, columns: int) -> int:

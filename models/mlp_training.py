@@ -25,7 +25,8 @@ def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
     amplitudes, basis = (torch.from_numpy(part).to(fitting.device) for part in waves)
     random = torch.Generator().manual_seed(fitting.seed)
     weights = initial_weights(plan, examples.matrix, int((kept + 1).sum()), len(basis), fitting.outputs, random)
-    weights["head_bias"] += torch.from_numpy(_prior(fitting)).float()[:, None]
+    if examples.matrix.offset is None and fitting.objective != "absolute":  # no steps are spent on learning the prior
+        weights["head_bias"] += torch.from_numpy(fitting.prior()).float()[:, None]
     weights = {name: weight.to(fitting.device) for name, weight in weights.items()}
     average = {name: weight.clone() for name, weight in weights.items()}
     leaves = [weight.requires_grad_() for weight in weights.values()]
@@ -74,19 +75,6 @@ def mean_loss(predicted: Tensor, examples: Examples, rows: Array | slice, object
     if examples.weights is not None:
         losses = losses * predicted.new_tensor(examples.weights[rows])
     return losses.mean()
-
-
-def _prior(fitting: Fitting) -> Array:
-    """(output,): the margins to start from, so that no steps are spent on learning the prior."""
-    examples = fitting.examples
-    weights = np.ones(len(examples)) if examples.weights is None else examples.weights
-    if examples.matrix.offset is not None or fitting.objective == "absolute":
-        return np.zeros(fitting.outputs)
-    if fitting.objective in ("squared", "ranking"):
-        return np.asarray(weights @ examples.labels / weights.sum())
-    if fitting.objective == "multiclass":
-        return np.asarray(np.log(np.bincount(examples.labels[:, 0].astype(int), weights, fitting.outputs) + 0.5))
-    return np.asarray(np.log((weights @ examples.labels + 0.5) / (weights @ (1 - examples.labels) + 0.5)))
 
 
 def _batches(count: int, size: int, random: torch.Generator) -> Iterator[Array]:

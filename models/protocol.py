@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import numpy as np
+
 from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError, unknown
 
@@ -79,6 +81,17 @@ class Fitting:
     """Given to a staged model's pilot fit only, which records its loss on these rows and may stop once that rises."""
     device: str = "cpu"
     """Where to train. The state that comes of it predicts on the CPU."""
+
+    def prior(self) -> Array:
+        """(output,): the margins that ignore the columns."""
+        labels, weights = self.examples.labels, self.examples.weights
+        if self.objective == "multiclass":
+            return np.asarray(np.log(np.bincount(labels[:, 0].astype(int), weights, self.outputs) + 0.5))
+        mean = np.average(labels, axis=0, weights=weights)
+        if self.objective != "binary":
+            return np.asarray(mean)
+        half = 0.5 / len(labels)
+        return np.asarray(np.log((mean + half) / (1 - mean + half)))
 
 
 class Model(ABC):

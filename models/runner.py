@@ -72,7 +72,7 @@ class Runner:
             return self._fit(fold)
 
         def inputs() -> dict[str, Input]:
-            known: dict[str, Input] = {"view": self.view(fold, self.graph.train), "task": self._task}
+            known: dict[str, Input] = {"view": self.view(fold, self.graph.train), "task": self.task}
             return {
                 **known,
                 "fold": self.graph.fold_ref(fold),
@@ -90,7 +90,7 @@ class Runner:
 
         def predict(fold: Fold) -> Step:
             def inputs() -> dict[str, Input]:
-                return {"view": self.view(fold, rows), "task": self._task, "model": self.model(fold)}
+                return {"view": self.view(fold, rows), "task": self.task, "model": self.model(fold)}
 
             return self._step(f"{rows}, {fold.name}", rows, fold_steps.predict_rows, inputs)
 
@@ -116,6 +116,10 @@ class Runner:
         return [self, *(self.parent.lineage if self.parent else [])]
 
     @property
+    def libraries(self) -> tuple[str, ...]:
+        return tuple(sorted({name for runner in self.lineage for name in runner.family.libraries}))
+
+    @property
     def steps(self) -> list[Step]:
         """Those built so far."""
         return list(self._steps.values())
@@ -127,7 +131,8 @@ class Runner:
         return fold_steps.Predictor(self.family, contest.metric.loss(contest.truth), parent, self.member.parent_gives)
 
     @cached_property
-    def _task(self) -> Ref:
+    def task(self) -> Ref:
+        """The truth of no rows, which says only what the task is."""
         return self.graph.store.put(self.graph.contest.truth[:0])
 
     @cached_property
@@ -172,10 +177,9 @@ class Runner:
     ) -> Step:
         if (detail, of) not in self._steps:
             threads = self._threads(of if function is fold_steps.fit_fold else None)
-            libraries = tuple(sorted({name for runner in self.lineage for name in runner.family.libraries}))
             params |= {"predictor": self.predictor, "threads": threads}
             gpu = function is fold_steps.fit_fold and self._recipe.device != "cpu"
-            needs = libraries, threads, self.graph.step_memory, gpu
+            needs = self.libraries, threads, self.graph.step_memory, gpu
             self._steps[detail, of] = Step("model", self.member.name, detail, function, inputs(), params, *needs)
         return self._steps[detail, of]
 

@@ -55,9 +55,7 @@ class XGBoost(Model):
 
     def fit(self, fitting: Fitting) -> State:
         own = {ALIASES.get(name, name): value for name, value in fitting.settings.items()}
-        pace = own.pop("pace", 1.0)
-        most_rounds = own.pop("n_estimators", round(boosting.MOST_ROUNDS / pace))
-        stage = most_rounds + (fitting.rounds or 0) if "learning_rate" in own else round(boosting.STAGE / pace)
+        pace, most_rounds, stage = boosting.schedule(fitting, own, "n_estimators")
         objective = own.pop("objective") if callable(own.get("objective")) else None
         params = _defaults(fitting, pace) | own | {"nthread": fitting.threads, "n_jobs": fitting.threads}
         examples, sizes = boosting.by_query(fitting.examples)

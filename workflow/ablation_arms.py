@@ -126,8 +126,18 @@ class Arms:
         return notes
 
     def _arm(self, title: str, **changes: Any) -> Runner:
-        member = self.baseline.member.model_copy(update={"name": self._title(title), **changes})
-        return replace(self.baseline, member=member)
+        before = self.baseline.member
+        member = before.model_copy(update={"name": self._title(title), **changes})
+
+        def changed(picked: Sequence[str]) -> list[str]:
+            """A fold's own choice of blocks loses and gains what the member's list does."""
+            return [name for name in member.blocks if name in picked or name not in before.blocks] or [*member.blocks]
+
+        picks = {
+            fold: pick | {"blocks": changed(pick["blocks"])} if "blocks" in pick else pick
+            for fold, pick in member.picks.items()
+        }
+        return replace(self.baseline, member=member.model_copy(update={"picks": picks}))
 
     def _title(self, change: str) -> str:
         """An arm is a member, so its name must be one that a member may have."""

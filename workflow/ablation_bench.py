@@ -73,7 +73,7 @@ def make_bench(project: Project, *, quick: bool, repeats: int | None) -> Bench:
         train=project.store.put(project.store.get(contest.train).take(taken)),
         truth=contest.truth[taken],
         plan=sampled_plan(contest.plan, taken),
-        extra_rows=int(np.count_nonzero(taken >= contest.plan.rows - contest.extra_rows)),
+        extra_rows=int(np.count_nonzero(taken >= contest.own_rows)),
     )
     label = (
         f"Quick screen, on a sample of {len(taken):,} of {contest.plan.rows:,} rows. What needs many rows, such as a "

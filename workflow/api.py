@@ -11,7 +11,7 @@ from oofstack.competition.errors import UserError
 from oofstack.display import Result
 from oofstack.launch import launch
 from oofstack.progress import Progress
-from oofstack.request import Request, locate_data
+from oofstack.request import Request, locate_data, locate_files
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -222,6 +222,9 @@ def _take_frames(data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     frames |= {
         role: settings.pop(role) for role in ("train", "test", "sample") if hasattr(settings.get(role), "columns")
     }
+    for role in ("join", "original", "fold_file"):
+        if hasattr(settings.get(role), "columns"):
+            frames[role], settings[role] = settings[role], role
     tables = settings.pop("tables", None) or {}
     frames |= {name: table for name, table in tables.items() if hasattr(table, "columns")}
     if files := {name: str(table) for name, table in tables.items() if name not in frames}:
@@ -232,14 +235,14 @@ def _take_frames(data: Any, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _plain(key, value) for key, value in settings.items() if value is not None}
+    return locate_files({key: _plain(key, value) for key, value in settings.items() if value is not None})
 
 
 def _plain(key: str, value: Any) -> Any:
     if key == "models" and isinstance(value, str):
         return value.split(",")
-    if key in ("original", "fold_file") and Path(value).is_file():
-        return str(Path(value).resolve())
+    if hasattr(value, "columns"):
+        raise UserError(f"`{key}` cannot be a DataFrame here.")
     return list(value) if isinstance(value, tuple) else value
 
 

@@ -89,7 +89,7 @@ class _Scheduler:
         project = self.trainer.project
         for name, entry in self.plan.items() if self.may_pick else ():
             if name not in self.picks and name in project.snapshots.latest():
-                steps = member_steps(project, self.roster.runner(self.roster.member(name, entry)))
+                steps = member_steps(project, self.roster.runner(self.roster.member(name, self.roster.defaults[name])))
                 if self.coordinator.holds(steps):
                     self._pick(name, entry)
 
@@ -119,7 +119,7 @@ class _Scheduler:
 
     def _pick(self, name: str, entry: Entry) -> None:
         self.picks[name] = entry
-        self.trainer.add([self.roster.member(name, self.roster.own().get(name, entry))])
+        self.trainer.add([self.roster.member(name, self.roster.own().get(name, self.roster.with_our_blocks(entry)))])
 
     def _wishes(self) -> Iterator[tuple[str, Entry]]:
         """The default plan, then each family's next member by its expected gain per second.

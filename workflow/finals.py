@@ -15,9 +15,10 @@ from oofstack.competition.predictions import Predictions
 from oofstack.competition.steps import Input, Step
 from oofstack.competition.store import Ref
 from oofstack.competition.truth import Truth
+from oofstack.ensembles.ensemble import Outcome
 from oofstack.ensembles.options import EnsembleOptions, make_options
 from oofstack.ensembles.plausibility import implausible
-from oofstack.ensembles.procedure import Outcome, build_ensemble
+from oofstack.ensembles.procedure import build_ensemble
 from oofstack.ensembles.rules import Postprocess
 from oofstack.features.graph import RowSet
 from oofstack.models.families import Family, find_family
@@ -107,6 +108,7 @@ def fit_final(project: Project, name: str, snapshots: Mapping[str, Snapshot], op
     asked = replace(asked, exclude=tuple(one for one in asked.exclude if one in snapshots))
     inputs: dict[str, Input] = {
         "members": {title: snapshot.oof for title, snapshot in snapshots.items()},
+        "tests": {title: one.test_for(contest) for title, one in snapshots.items() if one.score is None},
         "truth": graph.truth,
         "plan": project.plan_ref,
         "rows": project.coordinator.ref(graph.rows(graph.train)) if asked.passthrough else None,
@@ -161,6 +163,7 @@ def _judge_import(
 
 def _fit_ensemble(
     members: Mapping[str, Predictions],
+    tests: Mapping[str, Array | None],
     truth: Truth,
     plan: FoldPlan,
     rows: pd.DataFrame | None,
@@ -170,6 +173,7 @@ def _fit_ensemble(
     stacker: Family | None,
     postprocess: Postprocess | None,
 ) -> dict[str, Any]:
+    """`tests` are the test values of members that have no others, from which a blend learns their scale."""
     columns, passthrough = [], None
     if rows is not None:
         for name in options.passthrough:
@@ -178,7 +182,7 @@ def _fit_ensemble(
         frames = {"rows": rows[list(options.passthrough)]}
         columns = describe_columns(frames)
         passthrough = assemble(frames, columns)
-    members = {name: member.resized(plan.rows) for name, member in members.items()}
+    members = {name: replace(member.resized(plan.rows), test=tests.get(name)) for name, member in members.items()}
     model = stacker.load() if stacker else None
     if model:
         model.check(options.stacker_settings)

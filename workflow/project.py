@@ -18,7 +18,7 @@ from oofstack.competition.contest import Contest, open_contest
 from oofstack.competition.coordinator import Coordinator
 from oofstack.competition.errors import UserError
 from oofstack.competition.executor import Executor, LocalExecutor
-from oofstack.competition.settings import make_settings
+from oofstack.competition.settings import make_settings, overridden
 from oofstack.competition.settings_file import read_settings, write_settings
 from oofstack.competition.steps import Step
 from oofstack.competition.store import Ref, Store
@@ -144,7 +144,7 @@ def open_project(request: Request) -> Iterator[Project]:
         opened = (workspace.private / "format.json").stat().st_ctime_ns  # taking the lock has just written it
         before = path.read_bytes() if path.exists() else None
         recorded = read_settings(path)
-        settings = make_settings(recorded | request.chosen | ({"data": None} if request.frames else {}))
+        settings = make_settings(overridden(recorded, request.chosen) | ({"data": None} if request.frames else {}))
         if recorded.get("kaggle", settings.kaggle) != settings.kaggle:
             raise UserError(
                 f"The workspace {workspace.folder} was made for another competition ({recorded['kaggle']}). "
@@ -190,7 +190,7 @@ def describe_contest(contest: Contest) -> list[str]:
     test = "no test rows" if contest.test is None else f"{len(contest.test_ids):,} test rows"
     settings = contest.settings.model_dump()
     return [
-        f"{contest.plan.rows - contest.extra_rows:,} training rows and {test}; columns: {columns}",
+        f"{contest.own_rows:,} training rows and {test}; columns: {columns}",
         *(
             f"  {key} = {spelt(settings[key])} ({why})"
             for key, why in contest.inferred.items()

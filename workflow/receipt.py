@@ -17,7 +17,6 @@ PACKAGES = ("oofstack", "oofstack.competition", "oofstack.features", "oofstack.m
 def stored_summary(request: Request) -> dict[str, Any] | None:
     """The last run's summary, if all that it depended on is as it was."""
     workspace = request.workspace
-    workspace.check_format()
     receipt = workspace.read("receipt")
     if not receipt or request.force or not only_files_matter(request):
         return None

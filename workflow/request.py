@@ -21,6 +21,12 @@ def locate_data(named: str | os.PathLike[str] | None) -> tuple[Path | None, dict
     return Path(named).expanduser().resolve(), {}
 
 
+def locate_files(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with a file that lies in the working folder named in full. Others are looked for in the data."""
+    named = {key: Path(str(settings[key])) for key in ("original", "fold_file") if key in settings}
+    return {**settings, **{key: str(path.resolve()) for key, path in named.items() if path.is_file()}}
+
+
 @dataclass(frozen=True)
 class Request:
     data: Path | None = None

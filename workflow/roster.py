@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import Any
 
 from oofstack.competition.errors import UserError, unknown
-from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.steps import Step
 from oofstack.features.defaults import default_blocks
 from oofstack.features.graph import FeatureGraph
@@ -52,14 +51,24 @@ class Roster:
         record: dict[str, Any] = self.workspace.read("budget", {})
         return record if record.get("terms") == terms else {"terms": terms, "budget": 0, "picks": {}}
 
+    @cached_property
+    def defaults(self) -> dict[str, Entry]:
+        plan = default_plan(self.shape, self.graph.contest.settings.models)
+        return {name: self.with_our_blocks(entry) for name, entry in plan.items()}
+
+    def with_our_blocks(self, entry: Entry) -> Entry:
+        """The portfolio means the built-in blocks, even where one of the user's has the same name."""
+        return {**entry, "blocks": list(map(self.graph.registry.ours, entry["blocks"]))} if "blocks" in entry else entry
+
     def planned(self) -> Mapping[str, Entry]:
         """The default plan, or under a budget the members that it has picked."""
-        settings = self.graph.contest.settings
-        return dict(self.budget_record["picks"]) if settings.budget else default_plan(self.shape, settings.models)
+        if not self.graph.contest.settings.budget:
+            return self.defaults
+        return {name: self.with_our_blocks(entry) for name, entry in self.budget_record["picks"].items()}
 
     def own(self) -> dict[str, Entry]:
         """An entry named after a default member changes that member."""
-        base = {**default_plan(self.shape, self.graph.contest.settings.models), **self.planned()}
+        base = {**self.defaults, **self.planned()}
         changed = {
             name: entry if "model" in entry else {**base.get(name, {}), **entry} for name, entry in self.entries.items()
         }
@@ -84,13 +93,9 @@ class Roster:
         member.options.check(self.graph.contest.truth)
         if member.settings and not family.libraries:
             family.load().check(member.settings)
-            return
-        # A family's library is slow to load, and may clash with another's. So a worker checks, and only once.
-        checked, terms = self.workspace.read("checked", []), fingerprint([member.model, member.settings])
-        if member.settings and terms not in checked:
+        elif member.settings:  # a family's library is slow to load and may clash with another's, so a worker checks
             params = {"family": family, "settings": member.settings}
             self.run([Step("analysis", member.name, "settings", check_settings, {}, params, family.libraries)])
-            self.workspace.write("checked", sorted({*checked, terms}))
 
     def check_names(self, names: Iterable[str]) -> None:
         for name in names:
@@ -114,8 +119,7 @@ class Roster:
         if member.parent is not None:
             if member.name in children:
                 raise UserError(f"Members are each other's parents: {' -> '.join([*children, member.name])}.")
-            plain = default_plan(self.shape, self.graph.contest.settings.models)
-            known = {name: self.member(name, entry) for name, entry in plain.items()} | self.members()
+            known = {name: self.member(name, entry) for name, entry in self.defaults.items()} | self.members()
             if member.parent not in known:
                 raise unknown("member to be a parent called", member.parent, known)
             parent = self.runner(known[member.parent], (*children, member.name))

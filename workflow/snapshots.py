@@ -91,7 +91,9 @@ class Snapshots:
         last = self.latest().get(snapshot.name)
         same_test = last and (snapshot.test is None or last.test in (None, snapshot.test))
         if last and same_test and (last.oof, last.recipe) == (snapshot.oof, snapshot.recipe):
-            test = snapshot if snapshot.test else last
+            # An edit may reach the test rows alone, and then the earlier test values are stale.
+            unedited = last.fitted.get("relies on") == snapshot.fitted.get("relies on")
+            test = last if unedited and not snapshot.test else snapshot
             snapshot = replace(snapshot, number=last.number, date=last.date, test=test.test, test_key=test.test_key)
         else:
             snapshot = replace(snapshot, number=last.number + 1 if last else 1, date=now())

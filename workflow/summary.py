@@ -13,7 +13,7 @@ from oofstack.competition.folds import Fold
 from oofstack.competition.metrics import Metric
 from oofstack.competition.scoring import cross_validated, score_outputs
 from oofstack.competition.steps import Part
-from oofstack.ensembles.plausibility import odd_members
+from oofstack.ensembles.plausibility import MOST_CASES, odd_members
 from oofstack.features.builtin.found import PINNED
 from oofstack.finals import Final
 from oofstack.models.matrix import LARGEST
@@ -38,15 +38,19 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
     verdicts |= {name: (False, reason) for name, (_, reason) in kept_out.items()}
     snapshots = final.snapshots | {name: snapshot for name, (snapshot, _) in kept_out.items()}
     predictions = {name: project.snapshots.predictions(one, contest) for name, one in final.snapshots.items()}
-    scored = {name: one for name, one in predictions.items() if one.oof is not None}
+    scored = {
+        name: replace(one, test=_first_test_values(project, snapshots[name]))
+        for name, one in predictions.items()
+        if one.oof is not None
+    }
 
     def member(name: str, snapshot: Snapshot) -> dict[str, Any]:
         oof = scored[name].oof if name in scored else None
-        stale = snapshot.metric != contest.metric.name
+        recorded = {snapshot.metric: snapshot.score}  # by a metric, weights and folds that may since have changed
         return {
             "name": name,
             "family": snapshot.family,
-            "score": _scores(contest, [contest.metric], oof).get(contest.metric.name) if stale else snapshot.score,
+            "score": (recorded | _scores(contest, [contest.metric], oof)).get(contest.metric.name),
             "secondary": _scores(contest, contest.secondary, oof),
             "weight": outcome.weights.get(name, 0.0),
             "seconds": snapshot.seconds,
@@ -79,6 +83,11 @@ def summarise(project: Project, final: Final, kept_out: Mapping[str, tuple[Snaps
     return dict(jsonable(summary))
 
 
+def _first_test_values(project: Project, snapshot: Snapshot) -> Array | None:
+    ref = snapshot.test_for(project.contest)
+    return np.array(project.store.get(ref)[:, :MOST_CASES]) if ref and project.store.holds(ref) else None
+
+
 def _wild(project: Project) -> Iterator[str]:
     """The values of the user's blocks that no model can take as they are."""
     graph, coordinator = project.graph, project.coordinator
@@ -95,9 +104,7 @@ def _wild(project: Project) -> Iterator[str]:
 
 def covered_folds(contest: Contest, outputs: Array) -> list[Fold]:
     """The folds, less rows for which `outputs` (repeat, row, output) have no value."""
-    folds = [fold for fold in contest.plan.folds if fold.repeat < len(outputs)]
-    narrowed = [replace(fold, valid=fold.valid[~np.isnan(outputs[fold.repeat, fold.valid, 0])]) for fold in folds]
-    return [fold for fold in narrowed if len(fold.valid)]
+    return contest.plan.covering(~np.isnan(outputs[:, :, 0]))
 
 
 def _scores(

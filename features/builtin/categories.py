@@ -11,16 +11,9 @@ import pandas as pd
 from oofstack.features.block import CATEGORIES, NUMBERS, built_in
 from oofstack.features.builtin.columns import Names, as_number, as_text, chosen, framed
 from oofstack.features.builtin.timeline import Timeline, key_codes
-from oofstack.features.keys import factorize, lookup
+from oofstack.features.keys import commonest, lookup
 
 RARE = "(rare)"
-
-
-def _commonest(column: pd.Series, min_count: int, most: int) -> pd.Index:
-    codes, levels = factorize(column)
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    order = np.argsort(-counts, kind="stable")[:most]
-    return levels[order[counts[order] >= min_count]]
 
 
 @built_in("one_hot", columns=CATEGORIES)
@@ -33,7 +26,7 @@ class OneHot:
     most: int = 50
 
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
-        self.kept = {name: _commonest(rows[name], self.min_count, self.levels) for name in rows.columns[: self.most]}
+        self.kept = {name: commonest(rows[name], self.min_count, self.levels) for name in rows.columns[: self.most]}
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +53,9 @@ def counts(
     if keys is None:
         # It asks for every column, so as to get the time. If the id is not among them, the user has picked them.
         picked = id_column is not None and id_column not in rows
-        keys = [name for name in (rows if picked else rows.select_dtypes("category")) if name != time][:most]
+        keys = [name for name in (rows if picked else rows.select_dtypes("category")) if name not in (time, id_column)][
+            :most
+        ]
     listed = [chosen("column", key, rows.columns) for key in ([keys] if isinstance(keys, str) else keys)]
     if time and listed:
         earlier = np.maximum(Timeline(rows, (), time).count(), 1)
@@ -82,7 +77,7 @@ class RareLevels:
     levels: int = 1_000
 
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
-        self.kept = {name: _commonest(column, self.min_count, self.levels) for name, column in rows.items()}
+        self.kept = {name: commonest(column, self.min_count, self.levels) for name, column in rows.items()}
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:

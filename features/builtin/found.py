@@ -47,7 +47,7 @@ def with_days(rows: pd.DataFrame) -> pd.DataFrame:
     seconds = {
         name: (column - pd.Timestamp(0)).dt.total_seconds() for name, column in rows.select_dtypes("datetime").items()
     }
-    return rows.assign(**seconds, **{f"day of {name}": column // 86400 for name, column in seconds.items()})
+    return rows.assign(**seconds, **{f"date of {name}": column // 86400 for name, column in seconds.items()})
 
 
 def numbers(rows: pd.DataFrame, name: str) -> Array:
@@ -67,7 +67,7 @@ class Found:
     def columns_read(self, rows: pd.DataFrame) -> list[str]:
         """So that the others need not be copied for each fold."""
         named = {name for _, *names in self.features for name in names}
-        return [name for name in rows if name in named or f"day of {name}" in named]
+        return [name for name in rows if name in named or f"date of {name}" in named]
 
     def fit(self, rows: pd.DataFrame, truth: Truth) -> Self:
         self.cross_fit(rows, truth, [])

@@ -41,8 +41,9 @@ class _Space:
 
 def _squared_distances(values: Array, points: Array) -> Array:
     """(row, point)."""
-    lengths = (values**2).sum(axis=1, keepdims=True) + (points**2).sum(axis=1)
-    return np.asarray(np.maximum(lengths - 2 * project(values, points.T), 0))
+    from scipy.spatial.distance import cdist
+
+    return np.asarray(cdist(values, points, "sqeuclidean"))
 
 
 @built_in("pca", columns=NUMBERS)

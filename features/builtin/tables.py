@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, deal
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.truth import Truth
 from oofstack.features.block import KEYS, built_in
@@ -118,7 +118,7 @@ def original_statistics(
     twin_of = np.full(size, -1)
     twin_of[whole[alone]] = alone
     twins = twin_of[coder.codes(rows, names, ours)]
-    part = np.random.default_rng(0).permutation(len(original)) % PARTS
+    part = deal(np.arange(len(original)), PARTS, 0)
     splits = [(np.flatnonzero(part != index), np.flatnonzero(part == index)) for index in range(PARTS)]
     means, made = KeyMeans(original_truth.dense, splits), dict[str, Array]()
     for name in names:

@@ -9,8 +9,9 @@ import pytest
 from contest_builders import Folder, ordinary
 
 from oofstack.competition import limits, reading, store
-from oofstack.competition.contest import open_contest, read_table
+from oofstack.competition.contest import open_contest
 from oofstack.competition.errors import UserError
+from oofstack.competition.reading import read_table
 from oofstack.competition.settings import make_settings
 from oofstack.competition.store import Store
 
@@ -268,6 +269,11 @@ def test_a_zip_is_never_unpacked_to_disk(folder, tmp_path):
         archive.writestr("../../train.csv", spelt())
     assert_is_the_clean_table(folder, data=folder.data / "contest.zip")
     assert not list(tmp_path.rglob("*.csv"))
+
+
+def test_a_table_of_resolutions_is_no_solution(folder):
+    contest = ordinary(folder).write(resolution="k,v\n1,2\n").open(tables={"screens": "resolution.csv"})
+    assert folder.store.get(contest.table("screens"))["v"].tolist() == [2]
 
 
 def test_a_solution_file_is_never_read(folder):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oofstack.competition.arrays import Array, sample_rows
+from oofstack.competition.arrays import Array, deal, sample_rows
 from oofstack.competition.formulas import auc
 from oofstack.competition.truth import Truth
 from oofstack.features.frames import stack
@@ -25,7 +25,7 @@ def tell_apart(
     truth = Truth("binary", np.repeat([0.0, 1.0], [len(side) for side in sides])[:, None], classes=("train", "test"))
     # Groups stay whole, or the probe would learn which groups are on which side.
     units: Array = pd.factorize(both[group], use_na_sentinel=False)[0] if group in both else np.arange(len(both))
-    held = np.random.default_rng(seed).permutation(units.max() + 1)[units] % 2 == 1
+    held = deal(units, 2, seed) == 1
     probed = probe(both[columns], truth, (np.flatnonzero(~held), np.flatnonzero(held)), seed)
     score = auc(truth[held], truth.labels[held] - probed.residuals)
     counts = [len(np.unique(units[held & (truth.codes == side)])) for side in (0, 1)]

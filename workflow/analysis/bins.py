@@ -8,7 +8,7 @@ import pandas as pd
 
 from oofstack.competition.arrays import Array
 from oofstack.features.builtin.columns import as_number, is_date, is_number
-from oofstack.features.keys import factorize
+from oofstack.features.keys import commonest, lookup
 
 RANGES, LEVELS = 10, 24
 
@@ -45,11 +45,11 @@ class Bins:
 
 def cut(name: str, column: pd.Series) -> Bins:
     if not is_number(column) and not is_date(column):
-        codes, levels = factorize(column)
-        common = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(levels)), kind="stable")[:LEVELS]
-        places = np.append(np.full(len(levels), len(common) + 1), len(common))
-        places[common] = np.arange(len(common))
-        return Bins(name, places[codes], [str(level) for level in levels[common]], ordered=False)
+        levels = commonest(column, 1, LEVELS)
+        codes = lookup(levels, column)
+        return Bins(
+            name, np.where(codes < 0, len(levels) + column.notna(), codes), list(map(str, levels)), ordered=False
+        )
     values = as_number(column)
     known = np.sort(values[~np.isnan(values)])
     starts = np.unique(known)

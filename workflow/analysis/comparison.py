@@ -1,7 +1,7 @@
 """One set of out-of-fold answers against another: the gain, its interval, and a verdict among many."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -10,7 +10,7 @@ from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
 from oofstack.competition.folds import Fold, FoldPlan, Scheme
 from oofstack.competition.metrics import Metric
-from oofstack.competition.scoring import cross_validated
+from oofstack.competition.scoring import cross_validated, variance_share
 from oofstack.competition.truth import Truth
 
 LEVEL = 0.05
@@ -43,9 +43,7 @@ class Comparison:
 
 def compare(metric: Metric, truth: Truth, plan: FoldPlan, first: Array, second: Array) -> Comparison:
     """Both are answers (repeat, row, column), NaN where there is none. Only rows that both answer are scored."""
-    known = np.isfinite(first.sum(axis=2) + second.sum(axis=2))
-    folds = [replace(fold, valid=fold.valid[known[fold.repeat, fold.valid]]) for fold in plan.folds]
-    folds = [fold for fold in folds if len(fold.valid)]
+    folds = plan.covering(np.isfinite(first.sum(axis=2) + second.sum(axis=2)))
     if not folds:
         raise UserError("No validated row has a prediction from both sides, so they cannot be compared.")
     ours, theirs = (cross_validated(metric, truth, folds, answers).score for answers in (first, second))
@@ -69,9 +67,8 @@ def compare(metric: Metric, truth: Truth, plan: FoldPlan, first: Array, second: 
         by_rows.setdefault(fold.valid.tobytes(), []).append(gains(fold))
     scored = [np.array(seeds) for seeds in by_rows.values() if np.isfinite([one[0] for one in seeds]).all()]
     variance, freedom = _fold_variance(scored, len(folds) / plan.repeats)
-    # Nadeau and Bengio's allowance for the fitting rows that folds share.
-    overlap = sum(len(fold.valid) for fold in folds) / sum(len(fold.fit) for fold in folds)
-    return Comparison(gain, float(np.sqrt(variance * (1 / max(len(scored), 1) + overlap))), freedom, (ours, theirs))
+    stderr = float(np.sqrt(variance * variance_share(max(len(scored), 1), folds)))
+    return Comparison(gain, stderr, freedom, (ours, theirs))
 
 
 def _parts(scheme: Scheme, rows: Array, count: int) -> Array:
@@ -79,8 +76,7 @@ def _parts(scheme: Scheme, rows: Array, count: int) -> Array:
     if scheme.times is not None:
         moments = np.unique(scheme.times[rows], return_inverse=True)[1]
         return np.asarray(moments * count // (moments.max() + 1))
-    units = np.arange(len(rows)) if scheme.groups is None else np.unique(scheme.groups[rows], return_inverse=True)[1]
-    return np.asarray((np.random.default_rng(0).permutation(units.max() + 1) % count)[units])
+    return scheme.deal(rows, count, 0)
 
 
 def _fold_variance(folds: Sequence[Array], per_repeat: float) -> tuple[float, float]:

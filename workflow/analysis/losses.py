@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from oofstack.competition.arrays import Array
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.losses import Loss, row_losses
 from oofstack.competition.truth import Truth
-from oofstack.ensembles.space import within_queries
+from oofstack.ensembles.space import ranking_residuals
 
 LOSS_NAMES = {
     "log": "log loss",
@@ -21,9 +21,7 @@ def losses_of(loss: Loss, truth: Truth, outputs: Array) -> Array:
     """(row,), not weighted. A ranker's is the square of what its scores leave of relevance, within queries."""
     if loss != "ranking" or truth.queries is None:
         return row_losses(loss, truth, outputs)
-    scores, labels = within_queries(np.stack([outputs[:, 0], truth.labels[:, 0]]), truth.queries)
-    slope = max(scores @ labels, 0.0) / (scores @ scores or 1.0)
-    return np.asarray((slope * scores - labels) ** 2)
+    return ranking_residuals(outputs[:, 0], truth.labels[:, 0], truth.queries) ** 2
 
 
 def weighted_losses(loss: Loss, truth: Truth, outputs: Array) -> Array:
@@ -39,11 +37,5 @@ def clearly_above(losses: Array, others: Array, errors: float = 3.0) -> bool:
 
 
 def some_rows(rows: Array, most: int, truth: Truth) -> Array:
-    """A fixed random choice of at most `most` of these rows, in rising order. For ranking, query by query."""
-    if len(rows) <= most:
-        return rows
-    random = np.random.default_rng(0)
-    if truth.queries is None:
-        return np.sort(rows[random.permutation(len(rows))[:most]])
-    places = random.permutation(truth.queries.max() + 1)[truth.queries[rows]]
-    return np.sort(rows[np.argsort(places, kind="stable")[:most]])
+    """A fixed random choice of at most `most` of these rows. For ranking, query by query."""
+    return rows[sample_rows(len(rows), most, queries=None if truth.queries is None else truth.queries[rows])]

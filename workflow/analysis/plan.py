@@ -41,9 +41,8 @@ def trained_runners(project: Project, final: Final) -> dict[str, Runner]:
 def member_step(
     runner: Runner, detail: str, function: Callable[..., Mapping[str, Any]], inputs: dict[str, Input], **params: Any
 ) -> Step:
-    libraries = tuple(sorted({name for one in runner.lineage for name in one.family.libraries}))
     params["predictor"] = runner.predictor
-    return Step("analysis", runner.member.name, detail, function, inputs, params, libraries)
+    return Step("analysis", runner.member.name, detail, function, inputs, params, runner.libraries)
 
 
 def results(project: Project, steps: Iterable[Step], *, compute: bool) -> dict[Step, Any]:
@@ -84,9 +83,10 @@ class Plan:
     @cached_property
     def weights(self) -> dict[str, Step]:
         linear = [(name, runner) for name, runner in self._on_columns.items() if runner.family.name == "linear"]
-        task = self.project.store.put(self.project.contest.truth[:0])
         return {
-            name: member_step(runner, "weights", importance.linear_weights, {**self._fitted(runner), "task": task})
+            name: member_step(
+                runner, "weights", importance.linear_weights, {**self._fitted(runner), "task": runner.task}
+            )
             for name, runner in linear[:1]
         }
 

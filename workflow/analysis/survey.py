@@ -69,7 +69,7 @@ def survey(project: Project, final: Final, *, train: bool) -> dict[str, Any]:
 
 def gather(project: Project, final: Final) -> Evidence:
     contest, graph, get = project.contest, project.graph, project.coordinator.get
-    own = contest.plan.rows - contest.extra_rows
+    own = contest.own_rows
     test = None if graph.test is None else get(graph.rows(graph.test))
     outputs, answers = final.outcome.outputs[0, :own], final.outcome.answers[0, :own]
     return Evidence(contest, get(graph.rows(graph.train)).iloc[:own], test, outputs, answers)

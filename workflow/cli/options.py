@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from oofstack.competition.errors import UserError
+from oofstack.request import locate_files
 
 SETTINGS: dict[str, tuple[Any, str]] = {
     "metric": (str, "What the competition scores: auc, logloss, accuracy, f1, rmse, rmsle, mae, qwk, map@3, ..."),
@@ -74,14 +75,7 @@ def overrides(values: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in values.items() if value is not None and value != []}
     for name in given.keys() & {"models", "secondary", "classes", "drop", "target"}:
         given[name] = names(given[name])
-    for name in given.keys() & {"original", "fold_file"}:
-        given[name] = beside_us(given[name])
-    return given
-
-
-def beside_us(file: str) -> str:
-    """A file in the working folder is recorded in full. Other names are looked for in the data."""
-    return str(Path(file).resolve()) if Path(file).is_file() else file
+    return locate_files(given)
 
 
 def is_data(argument: str) -> bool:

@@ -90,7 +90,7 @@ def _score(summary: Data) -> str:
 def _about(project: Project, summary: Data) -> str:
     contest, secondary = project.contest, summary["cv"]["secondary"]
     better = "Higher" if summary["higher_is_better"] else "Lower"
-    rows = contest.plan.rows - contest.extra_rows
+    rows = contest.own_rows
     used = sum(bool(member["weight"]) for member in summary["members"])
     return (
         f"The cross-validated score of “{summary['chosen']}”, with its standard error. {better} is better. "

@@ -40,6 +40,8 @@ def combine(request: Request, name: str, members: Sequence[str] | None, options:
     check_name(name)
     with open_project(request) as project:
         settled = dict(project.contest.settings.ensemble)
+        if "stacker" in options and options["stacker"] != settled.get("stacker"):
+            settled = {key: value for key, value in settled.items() if key not in ("stacker", "stacker_settings")}
         given = {key: value for key, value in options.items() if value is not None}
         if members is None:
             options = settled | given
@@ -57,8 +59,8 @@ def combine(request: Request, name: str, members: Sequence[str] | None, options:
 def stack(
     request: Request, name: str, members: Sequence[str] | None, method: str | None, options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    stacker = None if method in ("ridge", "logistic", "stack") else method
-    return combine(request, name, members, {**options, "method": "stack", "stacker": stacker})
+    stacker = {} if method in (None, "stack") else {"stacker": None if method in ("ridge", "logistic") else method}
+    return combine(request, name, members, {**options, "method": "stack", **stacker})
 
 
 def _ordering(project: Project, order: str) -> str | Array:

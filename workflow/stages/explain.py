@@ -22,8 +22,7 @@ from oofstack.finals import LATEST, Final, final_answers, reopen_final
 from oofstack.models.runner import Runner
 from oofstack.project import Project, open_project
 from oofstack.request import Request
-from oofstack.saved import member_outputs, why_unusable
-from oofstack.saved import saved_runner as saved_runner
+from oofstack.saved import member_outputs, saved_runner, why_unusable
 from oofstack.stages.run import default_final
 from oofstack.summary import jsonable
 
@@ -56,7 +55,7 @@ def explain(request: Request, row_id: str) -> dict[str, Any]:
         features, about = _features(contest, [name for name in outputs if weights.get(name)], accounts, likeliest)
         train: pd.DataFrame = project.coordinator.get(graph.rows(graph.train))
         rows = project.coordinator.get(graph.rows(graph.test)) if graph.test and side == "test" else train
-        levels = level_support(train.iloc[: contest.plan.rows - contest.extra_rows], rows.iloc[[row]], contest.kinds)
+        levels = level_support(train.iloc[: contest.own_rows], rows.iloc[[row]], contest.kinds)
         if rare := [f"{level['column']} = {level['level']}" for level in levels if level["rare"]]:
             about.append(f"Fewer than {RARE} training rows support {listing(rare, 5)}.")
         found = {"members": members, "features": features, "levels": levels, "notes": [*said, *about, *notes]}
@@ -64,7 +63,7 @@ def explain(request: Request, row_id: str) -> dict[str, Any]:
 
 
 def _locate(contest: Contest, row_id: str) -> tuple[str, int, list[str]]:
-    ids = {"train": contest.train_ids[: contest.plan.rows - contest.extra_rows], "test": contest.test_ids}
+    ids = {"train": contest.train_ids[: contest.own_rows], "test": contest.test_ids}
     places = [(side, int(row)) for side, own in ids.items() for row in np.flatnonzero(own == row_id)]
     side, _, bare = row_id.partition(":")
     if not places and side in ids:
@@ -118,8 +117,7 @@ def _test_row(project: Project, final: Final, row: int) -> Row:
 
 
 def _step(runner: Runner, fold: Fold, rows: RowSet, row: int) -> Step:
-    task = runner.graph.store.put(runner.graph.contest.truth[:0])
-    inputs: dict[str, Input] = {"view": runner.view(fold, rows), "task": task, "model": runner.model(fold)}
+    inputs: dict[str, Input] = {"view": runner.view(fold, rows), "task": runner.task, "model": runner.model(fold)}
     return member_step(runner, f"explain a row, {fold.name}", explain_row, inputs, row=row)
 
 

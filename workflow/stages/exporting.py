@@ -27,7 +27,7 @@ def oof(request: Request, members: Sequence[str] | None = None) -> pd.DataFrame:
             for index, output in enumerate(contest.truth.outputs if values is not None else ()):
                 title = name if len(contest.truth.outputs) == 1 else f"{name}: {output}"
                 columns[title] = pd.DataFrame(np.asarray(values)[:, :, index]).mean().to_numpy()
-        return pd.DataFrame(columns, id_index(project, project.graph.train))[: contest.plan.rows - contest.extra_rows]
+        return pd.DataFrame(columns, id_index(project, project.graph.train))[: contest.own_rows]
 
 
 def export_predictions(request: Request, out: Path | None, members: Sequence[str] | None) -> dict[str, Any]:

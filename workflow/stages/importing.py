@@ -39,7 +39,7 @@ def import_predictions(
             )
         values, score, aligned = None, None, None
         if oof is not None:
-            ids = contest.train_ids[: plan.rows - contest.extra_rows]
+            ids = contest.train_ids[: contest.own_rows]
             given = Outside(oof, "the out-of-fold predictions", contest, ids)
             values = given.outputs(plan.mask[:, : len(ids)].sum(axis=0) > 0, contest.truth.labels)
             values = values[np.arange(plan.repeats) % len(values)]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from oofstack.competition.errors import unknown
+from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.scoring import score_outputs
 from oofstack.competition.settings_file import set_entry
 from oofstack.competition.steps import Input, Step
@@ -32,6 +32,8 @@ def select(
     """With `name`, a choice of columns is kept as a block, and a choice of blocks as a member."""
     if method not in (*METHODS, *WRAPPERS):
         raise unknown("selection method", method, [*METHODS, *WRAPPERS])
+    if keep and method in WRAPPERS:
+        raise UserError(f"The method {method!r} stops when no block helps, so it takes no --keep. Leave that out.")
     check_name(name or "selection")
     with open_project(request) as project:
         roster, contest = project.roster, project.contest
