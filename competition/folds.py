@@ -105,7 +105,7 @@ class FoldPlan:
         """All rows to fit on, and none to validate."""
         return Fold("refit", 0, np.arange(self.rows), np.arange(0))
 
-    @property
+    @cached_property
     def needs_refit(self) -> bool:
         """Whether the folds' models all lack some rows (the newest, or a hold-out), so new rows need a refit."""
         fitted = np.zeros(self.rows, dtype=bool)

@@ -203,7 +203,7 @@ def _measurements(cells: Cells, *, first: bool) -> Cells | None:
     except pa.ArrowInvalid:
         return None
     known = numbers.drop_null().to_numpy()
-    if first and (len(np.unique(known[known % 1 > 0])) <= limits.CLASSES or not shows_decimal_point(cells)):
+    if first and (len(np.unique(known[known % 1 > 0])) <= limits.CLASSES or not shows_decimal_point(cells[:1000])):
         return None
     return numbers if (np.abs(known) < 2**53).all() else None
 

@@ -9,6 +9,7 @@ from pandas.api import types
 
 from oofstack.competition.errors import UserError, unknown
 from oofstack.features.block import EVERY, Block, Kinds
+from oofstack.features.keys import as_category
 
 
 def kind_of(column: pd.Series, declared: str | None) -> str:
@@ -135,8 +136,4 @@ def _storable(column: pd.Series) -> pd.Series:
     column = column.astype("category")
     if types.infer_dtype(column.cat.categories) == "string":
         return column
-    # 1 and 1.0 are one level, whether or not a gap among these rows made floats of them.
-    spelt = [
-        str(int(level) if isinstance(level, float) and level.is_integer() else level) for level in column.cat.categories
-    ]
-    return pd.Series(np.array([*spelt, None], dtype=object)[column.cat.codes], column.index).astype("category")
+    return pd.Series(as_category(column), column.index)

@@ -187,7 +187,8 @@ class FeatureGraph:
                     tables[argument] = contest.table(argument)
                 elif argument not in self.registry and argument not in tables:
                     what = f"block or side table (an argument of the block {block.name!r}) called"
-                    raise unknown(what, argument, [*contest.table_names, *self.registry.names])
+                    error = unknown(what, argument, [*contest.table_names, *self.registry.names])
+                    raise UserError(f"{error} A side table is declared under [tables] in competition.toml.")
             if isinstance(block.params.get("table"), str):
                 tables["table"] = contest.table(block.params["table"])
             return tables

@@ -30,6 +30,13 @@ def factorize(column: pd.Series) -> tuple[Array, pd.Index]:
     return codes, levels
 
 
+def as_category(column: pd.Series) -> pd.Categorical:
+    """Each value spelt the same whatever its type, so 3 and 3.0 alike. Gaps stay gaps."""
+    codes, levels = pd.factorize(column)
+    spelt = [str(int(level) if isinstance(level, float) and level.is_integer() else level) for level in levels]
+    return pd.Series([*spelt, None], dtype=object).astype("category").array[codes]
+
+
 def commonest(column: pd.Series, min_count: int, most: int | None = None) -> pd.Index:
     """Up to `most` of the levels that occur at least `min_count` times, the commonest first."""
     codes, levels = factorize(column)

@@ -11,7 +11,7 @@ import pandas as pd
 from oofstack.features.block import CATEGORIES, NUMBERS, built_in
 from oofstack.features.builtin.columns import Names, as_number, as_text, chosen, framed
 from oofstack.features.builtin.timeline import Timeline, key_codes
-from oofstack.features.keys import commonest, lookup
+from oofstack.features.keys import as_category, commonest, lookup
 
 RARE = "(rare)"
 
@@ -83,8 +83,8 @@ class RareLevels:
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
         made = {}
         for name, levels in self.kept.items():
-            rare = (lookup(levels, rows[name]) < 0) & rows[name].notna()
-            made[f"{name}, rare merged"] = as_text(rows[name]).mask(rare, RARE).astype("category")
+            codes, spelt = lookup(levels, rows[name]), pd.Categorical([*as_text(levels.to_series()), RARE, None])
+            made[f"{name}, rare merged"] = spelt[np.where(codes < 0, len(levels) + rows[name].isna(), codes)]
         return framed(made, rows)
 
 
@@ -94,7 +94,8 @@ def crosses(rows: pd.DataFrame, depth: int = 2, keys: Sequence[Names] | None = N
     made = {}
     for names in islice(combinations(rows.columns, depth), most) if keys is None else keys:
         key = chosen("column", names, rows.columns)
-        _, firsts, codes = np.unique(key_codes(rows, key), return_index=True, return_inverse=True)
+        codes = pd.factorize(key_codes(rows, key))[0]
+        firsts = np.flatnonzero(~pd.Index(codes).duplicated())
         parts = [as_text(rows[name].iloc[firsts]).fillna("(missing)") for name in key]
         levels = pd.Categorical([" & ".join(level) for level in zip(*parts, strict=True)])
         made[" & ".join(key)] = levels[codes]
@@ -116,5 +117,5 @@ class AsCategories:
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
-        made = {f"{name} as category": as_text(rows[name]).astype("category") for name in self.kept}
+        made = {f"{name} as category": as_category(rows[name]) for name in self.kept}
         return framed(made, rows)

@@ -9,9 +9,14 @@ import pandas as pd
 from oofstack.competition.errors import UserError
 from oofstack.competition.hashing import digest
 from oofstack.features.block import EVERY, KEYS, NUMBERS, built_in
-from oofstack.features.builtin.columns import Names, as_number, as_numbers, chosen, framed, is_number, value_columns
+from oofstack.features.builtin.columns import Names, as_number, chosen, framed, is_number, value_columns
 from oofstack.features.builtin.timeline import Timeline, key_codes
 from oofstack.features.keys import factorize
+
+
+def _varies(column: pd.Series) -> bool:
+    """The first rows nearly always settle it."""
+    return bool(column.iloc[:1000].nunique(dropna=False) > 1 or column.nunique(dropna=False) > 1)
 
 
 @built_in("cleaned", columns=KEYS)
@@ -24,7 +29,7 @@ class Cleaned:
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
         firsts: dict[str, str] = {}
         for name, column in rows.items():
-            if column.nunique(dropna=False) > 1 and column.isna().mean() <= self.max_missing:
+            if _varies(column) and column.isna().mean() <= self.max_missing:
                 # Categories that differ only in the names of their levels say the same thing.
                 content = as_number(column) if is_number(column) else factorize(column)[0].astype(np.int64)
                 firsts.setdefault(digest(content.tobytes()), name)
@@ -63,16 +68,17 @@ class Imputed:
 
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
         chosen("way to impute", self.strategy, ("median", "mean", "constant"))
-        self.fills = np.full(rows.shape[1], float(self.value))
-        if self.strategy != "constant":
-            learnt = getattr(pd.DataFrame(as_numbers(rows)), self.strategy)()
-            self.fills = learnt.fillna(self.value).to_numpy(dtype=np.float64)
+        self.fills = dict.fromkeys(rows, float(self.value))
+        for name, column in rows.items() if self.strategy != "constant" else ():
+            values = as_number(column)
+            if not np.isnan(values).all():
+                self.fills[name] = getattr(np, self.strategy)(values[~np.isnan(values)])
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
-        values = as_numbers(rows)
-        filled = np.where(np.isnan(values), self.fills, values)
-        return pd.DataFrame(filled, index=rows.index, columns=[f"{name}, filled" for name in rows])
+        values = {name: as_number(column) for name, column in rows.items()}
+        made = {f"{name}, filled": np.where(np.isnan(own), self.fills[name], own) for name, own in values.items()}
+        return framed(made, rows)
 
 
 @built_in("interpolated", scope="table")
@@ -102,7 +108,10 @@ def interpolated(
     order = np.argsort(places, kind="stable")
     places, codes = places[order], key_codes(rows, keys)[order]
     for name in names:
-        own = as_number(rows[name])[order]
+        made[f"{name}, interpolated"] = own = as_number(rows[name])
+        if not np.isnan(own).any():
+            continue
+        own = own[order]
         known = pd.DataFrame({"place": places, "value": own}).mask(lambda frame: frame.isna().any(axis=1), axis=0)
         before, after = known.groupby(codes).ffill(), known.groupby(codes).bfill()
         before, after = before.fillna(after), after.fillna(before)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError, unknown
+from oofstack.features.keys import as_category
 
 Names: TypeAlias = str | Sequence[str]
 """One name, or several."""
@@ -58,10 +59,9 @@ def as_numbers(rows: pd.DataFrame) -> Array:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Each value spelt the same whatever its type, so 3 and 3.0 alike. Gaps stay gaps."""
-    codes, levels = pd.factorize(column)
-    spelt = [str(int(level) if isinstance(level, float) and level.is_integer() else level) for level in levels]
-    return pd.Series(np.array([*spelt, None], dtype=object)[codes], index=column.index, dtype=object)
+    """As `as_category`, in Python's strings."""
+    levels = as_category(column)
+    return pd.Series(np.array([*levels.categories, None], dtype=object)[levels.codes], column.index, dtype=object)
 
 
 def finite(values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import combinations, combinations_with_replacement, islice
 from typing import Self
 
@@ -72,7 +72,9 @@ def polynomials(rows: pd.DataFrame, degree: int = 2, most: int = 100) -> pd.Data
     values = {name: as_number(column) for name, column in rows.items()}
     terms = (term for size in range(2, degree + 1) for term in combinations_with_replacement(values, size))
     with np.errstate(all="ignore"):
-        made = {" * ".join(term): finite(np.prod([values[name] for name in term], 0)) for term in islice(terms, most)}
+        made = {
+            " * ".join(term): finite(reduce(np.multiply, map(values.__getitem__, term))) for term in islice(terms, most)
+        }
     return framed(made, rows)
 
 
