@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from oofstack.competition.arrays import Array
 from oofstack.competition.cells import TEXT, Cells, as_text, encoded, flags
 from oofstack.competition.dates import look_like_dates, to_dates
-from oofstack.competition.numerals import ODD_SHARE, to_numbers
+from oofstack.competition.numerals import ODD_SHARE, says_missing, to_numbers
 from oofstack.competition.settings import Kind
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -125,11 +125,13 @@ def _is_prose(levels: Cells, filled: int) -> bool:
 
 
 def _lost(name: str, cells: Cells, missing: Array, what: str) -> str | None:
-    count = int(missing.sum()) - cells.null_count
-    if count <= 0:
+    """A note on the cells that were neither empty nor a word for missing, and yet have no value."""
+    lost = as_text(cells.filter(missing).drop_null())
+    lost = lost.filter(~says_missing(lost))
+    if not len(lost):
         return None
-    example = cells[int(np.argmax(missing & flags(cells.is_valid())))].as_py()
-    return f"Column {name!r}: {count:,} of its cells, such as {example!r}, are not {what} and count as missing."
+    example = lost[0].as_py()
+    return f"Column {name!r}: {len(lost):,} of its cells, such as {example!r}, are not {what} and count as missing."
 
 
 def unseen_levels(train: pd.DataFrame, other: pd.DataFrame) -> list[str]:

@@ -9,11 +9,13 @@ class UserError(Exception):
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
-    """The error for a name that is not among `known`, with the nearest one offered."""
+    """The error for a name that is not among `known`, with the nearest one or two offered."""
     names = {str(option).lower(): str(option) for option in known}
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    typed = str(name).lower()
+    nearest = difflib.get_close_matches(typed, names, n=2, cutoff=0.8) or difflib.get_close_matches(typed, names, n=1)
     if nearest:
-        return UserError(f"There is no {what} {name!r}. Did you mean {names[nearest[0]]!r}?")
+        offered = " or ".join(repr(names[one]) for one in nearest)
+        return UserError(f"There is no {what} {name!r}. Did you mean {offered}?")
     if not names:
         return UserError(f"There is no {what} {name!r}.")
     return UserError(f"There is no {what} {name!r}. Choose from: {listing(names.values())}.")

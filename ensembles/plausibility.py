@@ -1,6 +1,6 @@
 """Members that look wrong: out of line with the others, or too good to be out of fold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -24,6 +24,14 @@ def odd_members(members: Mapping[str, Predictions], truth: Truth, plan: FoldPlan
 
     Test predictions are checked too, since a network can behave out of fold and then blow up on new rows.
     """
+    warnings: dict[str, str] = {}
+    for name, kind, fault in _faults(members, truth, plan):
+        warnings.setdefault(name, f"{name}'s {kind} predictions {fault}.")
+    return warnings
+
+
+def _faults(members: Mapping[str, Predictions], truth: Truth, plan: FoldPlan) -> Iterator[tuple[str, str, str]]:
+    """A member, which of its predictions are odd, and how."""
     pool = Pool(members, truth, plan, "log" if truth.probabilistic else "squared")
     cases = spread_cases(pool, MOST_CASES)
     labels = truth[cases % plan.rows].dense
@@ -32,7 +40,6 @@ def odd_members(members: Mapping[str, Predictions], truth: Truth, plan: FoldPlan
         for name, member in members.items()
         if member.test is not None and member.test.size
     }
-    warnings: dict[str, str] = {}
     for kind, values in (("out-of-fold", pool.values(list(pool.oof), cases)), ("test", tests)):
         if len(values) < 2:
             continue
@@ -55,14 +62,13 @@ def odd_members(members: Mapping[str, Predictions], truth: Truth, plan: FoldPlan
                 fault = f"lie {shift:.2g} of the target's standard deviations from the others'. Check its units"
             else:
                 continue
-            warnings.setdefault(name, f"{name}'s {kind} predictions {fault}.")
-    return warnings
+            yield name, kind, fault
 
 
 def implausible(
     candidate: Predictions, ours: Mapping[str, Predictions], truth: Truth, plan: FoldPlan, metric: Metric
 ) -> str | None:
-    """Why `candidate`'s out-of-fold values look in-sample, or None.
+    """Why `candidate`'s out-of-fold values look in-sample or say nothing of its test values, or None.
 
     A model that is honestly better departs from ours on the test rows as far as it does on the training rows. One
     that has seen the labels does so only where it saw them. Without test values, only a vast gain is suspect.
@@ -70,6 +76,9 @@ def implausible(
     ours = {name: member for name, member in ours.items() if member.oof is not None}
     if candidate.oof is None:
         return None
+    faults = {kind: fault for name, kind, fault in _faults({**ours, "": candidate}, truth, plan) if not name}
+    if list(faults) == ["test"]:  # it would earn a weight out of fold, and then wreck the submission
+        return f"its test predictions {faults['test']}"
     loss = metric.loss(truth)
     pool = Pool({"theirs": candidate}, truth, plan, loss)
     cases = spread_cases(pool, MOST_CASES)

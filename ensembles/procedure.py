@@ -69,7 +69,9 @@ def build_ensemble(
     outputs, answers = _cross_fit(procedure)
     chosen = _title(ensemble, options)
     if len(ensemble.members) == 1 < len(joining) and not ensemble.stacks:
-        notes.append(f"One model is enough: nothing adds to {chosen}.")
+        notes.append(
+            f"One model is enough: nothing adds to {chosen}. The final score also bears the cost of choosing it."
+        )
     notes += [fitted.note] if fitted.note else []
     notes.append(f"Decision rule: {ensemble.rule.describe(pool.space)}.")
     weights = dict.fromkeys(members, 0.0) | shares(ensemble, pool)

@@ -1,6 +1,6 @@
 """Answers to compare for whole members: two against each other, or the ensemble with and without one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError, listing, unknown
 from oofstack.competition.predictions import Predictions
 from oofstack.ensembles.options import make_options
-from oofstack.finals import candidates, fit_final
+from oofstack.finals import candidates, fit_final, kept_finals
 from oofstack.snapshots import Snapshot
 
 
@@ -25,28 +25,50 @@ class Pair(NamedTuple):
 
 
 def compared(bench: Bench, names: Sequence[str]) -> Pair:
-    """A member of today's is brought up to date. Any other name is taken for a snapshot."""
-    project, plan = bench.project, bench.contest.plan
+    """A member of today's is brought up to date. Any other name is taken for a kept ensemble or a snapshot."""
+    project = bench.project
     if len(names) != 2:
-        raise UserError(f"--compare takes two members or snapshots, as in lightgbm@2,lightgbm@1, not {listing(names)}.")
-    current = project.roster.members()
+        raise UserError(f"--compare takes two names, as in lightgbm@2,lightgbm@1, not {listing(names)}.")
+    current, kept = project.roster.members(), kept_finals(project)
     for name in names:
-        project.snapshots.check_known(name, also=current)
-    stored = {name: project.snapshots.find(name) for name in names if name not in current}
+        project.snapshots.check_known(name, also=[*current, *kept])
+    stored = {name: project.snapshots.find(name) for name in names if name not in current and name not in kept}
     _check_stored(bench, list(stored.values()))
     snapshots = stored | _unkept(bench, [name for name in names if name in current])
-    answers = []
-    for name in names:
-        oof = project.snapshots.predictions(snapshots[name]).resized(plan.rows).oof
-        if oof is None:
-            raise UserError(f"{name} has test predictions only, so it cannot be scored. Import it with --oof.")
-        if snapshots[name].plan_key != plan.key:
-            bench.notes.append(
-                f"{name} was made on other folds, or unknown ones. The rows are the same, but the interval is "
-                "approximate, and more folds alone would give it an edge."
-            )
-        answers.append(bench.answers(oof[np.arange(plan.repeats) % len(oof)]))
+    answers = [
+        _member_answers(bench, name, snapshots[name]) if name in snapshots else _ensemble_answers(bench, kept[name])
+        for name in names
+    ]
     return Pair(f"{names[0]} over {names[1]}", "comparison", *answers)
+
+
+def _member_answers(bench: Bench, name: str, snapshot: Snapshot) -> Array:
+    plan = bench.contest.plan
+    oof = bench.project.snapshots.predictions(snapshot).resized(plan.rows).oof
+    if oof is None:
+        raise UserError(f"{name} has test predictions only, so it cannot be scored. Import it with --oof.")
+    if snapshot.plan_key != plan.key:
+        _note_other_folds(bench, name)
+    return bench.answers(oof[np.arange(plan.repeats) % len(oof)])
+
+
+def _ensemble_answers(bench: Bench, record: Mapping[str, Any]) -> Array:
+    """Cross-fitted on today's folds, from the very snapshots that it was made of."""
+    snapshots = {name: bench.project.snapshots.find(id_) for name, id_ in record["members"].items()}
+    _check_stored(bench, list(snapshots.values()))
+    outcome = fit_final(bench.project, record["name"], snapshots, record["options"]).outcome
+    if outcome.score is None:
+        raise UserError(f"{record['name']} has a member with test predictions only, so it cannot be scored.")
+    if outcome.approximate:
+        _note_other_folds(bench, f"A member of {record['name']}")
+    return outcome.answers
+
+
+def _note_other_folds(bench: Bench, name: str) -> None:
+    bench.notes.append(
+        f"{name} was made on other folds, or unknown ones. The rows are the same, but the interval is "
+        "approximate, and more folds alone would give it an edge."
+    )
 
 
 def left_out(bench: Bench, names: Sequence[str]) -> Iterator[Pair]:

@@ -142,7 +142,8 @@ def _ablate(result: Data) -> Sections:
 
 
 def _explain(result: Data) -> Sections:
-    yield from (Table(list(result[key][0]), result[key]) for key in ("members", "features", "levels") if result[key])
+    tables = result["members"], result["features"], result["levels"][:8]  # the least supported come first
+    yield from (Table(list(rows[0]), rows) for rows in tables if rows)
     yield from result["notes"]
 
 

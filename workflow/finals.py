@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from oofstack.competition.arrays import Array
-from oofstack.competition.errors import unknown
+from oofstack.competition.errors import UserError, unknown
 from oofstack.competition.fingerprint import fingerprint
 from oofstack.competition.folds import FoldPlan
 from oofstack.competition.metrics import Metric
@@ -119,6 +119,17 @@ def fit_final(project: Project, name: str, snapshots: Mapping[str, Snapshot], op
     step = Step("ensemble", name, "fit", _fit_ensemble, inputs, params, stacker.libraries if stacker else ())
     project.coordinator.run_here(step)
     return _final(project, name, dict(snapshots), dict(options), project.coordinator.ref(step["state"]))
+
+
+def kept_finals(project: Project) -> dict[str, dict[str, Any]]:
+    """The records of the ensembles that `blend` and `stack` have kept, by name."""
+    return {record["name"]: record for record in project.workspace.read_all("ensembles")}
+
+
+def check_not_an_ensemble(project: Project, name: str) -> None:
+    """`submission --from` takes either, so a member and an ensemble cannot share a name."""
+    if name in kept_finals(project):
+        raise UserError(f"{name!r} is the name of a kept ensemble. Choose another.")
 
 
 def keep_final(project: Project, final: Final, title: str | None = None) -> None:

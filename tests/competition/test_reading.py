@@ -181,7 +181,7 @@ def test_none_and_na_are_levels_among_words_and_missing_among_numbers(folder):
     assert list(rows["word"].cat.categories) == ["NA", "None", "brick"]
     assert rows["word"].isna().tolist() == [False, False, True, False, False, False, False]
     np.testing.assert_array_equal(rows["number"], [np.nan, np.nan, np.nan, 4, np.nan, np.nan, 7])
-    assert "'number': 4 of its cells" in folder.open().notes[0]
+    assert "'number': 2 of its cells, such as 'inf'" in folder.open().notes[0]
 
 
 def test_train_and_test_share_one_type_and_one_vocabulary_in_any_column_order(folder):
@@ -269,6 +269,15 @@ def test_a_zip_is_never_unpacked_to_disk(folder, tmp_path):
         archive.writestr("../../train.csv", spelt())
     assert_is_the_clean_table(folder, data=folder.data / "contest.zip")
     assert not list(tmp_path.rglob("*.csv"))
+
+
+def test_words_for_missing_raise_no_note_where_other_words_do(folder):
+    cells = [*map(str, range(38)), "NA"]
+    train = {"a": [*cells, "NA"], "b": [*cells, "broken"], "y": [0, 1] * 20}
+    notes = folder.write(train=train).open(target="y", id="").notes
+    assert [note for note in notes if "count as missing" in note] == [
+        "Column 'b': 1 of its cells, such as 'broken', are not usable numbers and count as missing."
+    ]
 
 
 def test_a_table_of_resolutions_is_no_solution(folder):

@@ -55,7 +55,7 @@ def test_a_copy_and_a_noisy_twin_go_and_a_weak_independent_member_stays(kind, na
 def test_it_says_when_one_model_is_enough_and_obeys_a_forced_member():
     game = planted("regression", 0)
     alone = build(game, method="blend", exclude=["independent", "noisy"])
-    assert (alone.chosen, alone.notes[0]) == ("good", "One model is enough: nothing adds to good.")
+    assert (alone.chosen, alone.notes[0].partition(".")[0]) == ("good", "One model is enough: nothing adds to good")
     assert build(game, method="blend", include=["noisy"]).weights["noisy"] >= 0.05
 
 

@@ -103,3 +103,26 @@ def test_a_block_can_be_ablated_from_a_member_whose_blocks_were_selected(comp):
     assert comp.ablate("product", model="chosen")["rows"][0]["gain"] > 0.05
     with pytest.raises(UserError, match="--keep"):
         comp.select("forward", keep=1)
+
+
+def test_an_import_whose_test_predictions_are_on_another_scale_stays_out(comp):
+    signal = (FRAME["x0"] + FRAME["x1"] * FRAME["x2"] / 2).to_numpy()
+    comp.run()
+    assert comp.import_predictions("mate", signal[:200], signal[200:])["doubt"] is None
+    assert member(comp.run(), "mate")["weight"] > 0.3
+    assert "test predictions" in comp.import_predictions("mate", signal[:200], signal[200:] + 12)["doubt"]
+    assert member(comp.run(), "mate")["weight"] == 0
+
+
+def test_two_kept_ensembles_can_be_compared(comp):
+    safe = comp.blend(["plain", "straight"], name="safe", method="mean")["cv"]["score"]
+    bold = comp.blend(["plain"], name="bold", method="mean")["cv"]["score"]
+    assert comp.ablate(compare=["bold", "safe"])["rows"][0]["gain"] == pytest.approx(safe - bold)
+
+
+def test_a_member_and_an_ensemble_cannot_share_a_name(comp):
+    with pytest.raises(UserError, match="name of a member"):
+        comp.blend(name="plain")
+    comp.blend(name="final")
+    with pytest.raises(UserError, match="name of a kept ensemble"):
+        comp.train("linear", name="final")

@@ -172,5 +172,6 @@ def _openings(analyses: Data, summary: Data, settings: Settings) -> Iterator[Ste
         weakest = f"“{blocks[-1]['block']}” has {blocks[-1]['share']:.0%} of the importance"
         yield Step(f"See which blocks earn their place: {weakest}.", ("ablate",))
     trained = [member["name"] for member in summary["members"] if member["family"] != IMPORTED and member["weight"]]
-    if main := max(trained, key=lambda name: weights[name], default=None):
+    main = max(trained, key=lambda name: weights[name], default=None)
+    if main and not settings.members.get(main, {}).get("picks"):
         yield Step(f"Tune “{main}”, which has {weights[main]:.0%} of the ensemble's weight.", ("tune", main))

@@ -143,7 +143,7 @@ def ablate(
     changes: Changes = None,
     members: Annotated[list[str] | None, Option(help="Members to leave out of the blend, each in turn.")] = None,
     compare: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Two members or snapshots: A's gain over B.")
+        list[str] | None, Option(metavar="A,B", help="Two members, snapshots or ensembles: A's gain over B.")
     ] = None,
     model: Annotated[str | None, Option(help="A member or family to use in place of the fast probe.")] = None,
     quick: Annotated[bool, Option("--quick", help="Screen on a sample of rows.")] = False,
@@ -222,7 +222,7 @@ def leaderboard(
     ] = None,
 ) -> Any:
     """List every snapshot, kept ensemble and submission."""
-    scores = assignments(public)
+    scores = assignments(names(public))
     if not all(number.isdecimal() and isinstance(score, int | float) for number, score in scores.items()):
         raise UserError("--public takes a submission's number and its score, as in --public 3=0.812.")
     return launch("leaderboard.leaderboard", request, {int(number): float(score) for number, score in scores.items()})

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oofstack.competition.arrays import Array
-from oofstack.competition.errors import unknown
+from oofstack.competition.errors import UserError, unknown
 from oofstack.ensembles import diversity
 from oofstack.finals import Final, candidates, fit_final, keep_final
 from oofstack.models.member import check_name
@@ -39,6 +39,8 @@ def combine(request: Request, name: str, members: Sequence[str] | None, options:
     """Fit an ensemble and keep it under `name`, for `submission --from`. `options` go on top of [ensemble]."""
     check_name(name)
     with open_project(request) as project:
+        if name in project.roster.members() or name in project.snapshots.latest():
+            raise UserError(f"{name!r} is the name of a member. Choose another with --name.")
         settled = dict(project.contest.settings.ensemble)
         if "stacker" in options and options["stacker"] != settled.get("stacker"):
             settled = {key: value for key, value in settled.items() if key not in ("stacker", "stacker_settings")}

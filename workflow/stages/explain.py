@@ -147,7 +147,9 @@ def _features(
     truth = contest.truth
     telling = [name for name, own in accounts.items() if own[0]["parts"] is not None]
     silent = [name for name in used if name not in telling[:MOST_EXPLAINED]]
-    notes = [f"There is no account by feature from {listing(silent, 5)}."] * bool(silent)
+    notes = [
+        f"The table has up to {MOST_EXPLAINED} members that can tell by feature, and not {listing(silent, 5)}."
+    ] * bool(silent)
     if not telling:
         return [], notes
     output, scale = 0, f"the prediction of {truth.targets[0]}, on the scale that the member is fitted on"

@@ -9,7 +9,7 @@ from oofstack.competition.outside import Outside
 from oofstack.competition.predictions import Predictions
 from oofstack.competition.scoring import score_outputs
 from oofstack.display import spell
-from oofstack.finals import doubt
+from oofstack.finals import check_not_an_ensemble, doubt
 from oofstack.models.member import check_name
 from oofstack.project import open_project
 from oofstack.request import Request
@@ -33,6 +33,7 @@ def import_predictions(
         contest, plan = project.contest, project.contest.plan
         if name in project.roster.members():
             raise UserError(f"{name!r} is the name of one of this workspace's own members. Choose another.")
+        check_not_an_ensemble(project, name)
         if (test is None) != (contest.test is None) or (oof is None and test is None):
             raise UserError(
                 "Give --oof, and --test exactly when the competition has test rows. --test alone will do too."

@@ -5,7 +5,7 @@ from typing import Any
 
 from oofstack.competition.errors import UserError
 from oofstack.competition.settings_file import read_settings
-from oofstack.finals import Final, candidates, fit_final, reopen_final
+from oofstack.finals import Final, candidates, fit_final, kept_finals, reopen_final
 from oofstack.project import Project, open_project
 from oofstack.receipt import leave_receipt
 from oofstack.report.page import write_report
@@ -53,7 +53,7 @@ def submission(request: Request, source: str | None = None) -> dict[str, Any]:
 
 
 def _named(project: Project, name: str) -> Final:
-    kept = {record["name"]: record for record in project.workspace.read_all("ensembles")}
+    kept = kept_finals(project)
     if name in kept:
         return reopen_final(project, kept[name])
     project.snapshots.check_known(name, also=[*kept, *project.roster.members()])

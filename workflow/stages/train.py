@@ -8,7 +8,7 @@ from typing import Any
 from oofstack.budget import spend
 from oofstack.competition.errors import UserError
 from oofstack.competition.settings_file import fits_toml, set_entry
-from oofstack.finals import fit_final
+from oofstack.finals import check_not_an_ensemble, fit_final
 from oofstack.models.member import Member
 from oofstack.project import Project, open_project
 from oofstack.request import Request
@@ -74,6 +74,7 @@ def add_members(project: Project, members: Sequence[Member]) -> dict[str, Any]:
     The result lists, under "unrecorded", any whose settings TOML cannot spell.
     """
     for member in members:
+        check_not_an_ensemble(project, member.name)
         taken = project.snapshots.latest().get(member.name)
         if taken is not None and taken.family == IMPORTED:
             raise UserError(f"{member.name!r} is the name of imported predictions. Choose another with --name.")

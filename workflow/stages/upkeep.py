@@ -79,11 +79,12 @@ def _todays_steps(project: Project) -> list[Step]:
 
 def _why_stale(project: Project, step: Step, earlier: Record | None) -> str:
     coordinator = project.coordinator
-    if earlier is None:
-        return "not computed yet"
-    if step not in coordinator.recipes:
+    # A tuned member's steps are on record under the names of its trials.
+    if step not in coordinator.recipes and (earlier or step.subject in project.snapshots.latest()):
         waited = dict.fromkeys(other.subject for other in step.upstream() if other not in coordinator.done)
         return f"waits for {', '.join(waited)}, and is recomputed if that comes out differently"
+    if earlier is None:
+        return "not computed yet"
     changed = [name for name, part in coordinator.recipes[step].items() if earlier.recipe.get(name) != part]
     if not changed:
         return "forced" if step.subject in project.request.force else "its stored result is missing or damaged"
