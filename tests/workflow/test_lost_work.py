@@ -64,6 +64,7 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_bytes(unbroken, tmp
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_no_worker_outlives_its_parent_and_finished_work_is_kept(unbroken, tmp_path, sent):
     process = start(unbroken, tmp_path)
     await_steps(process, tmp_path, 12)
@@ -84,6 +85,7 @@ def test_no_worker_outlives_its_parent_and_finished_work_is_kept(unbroken, tmp_p
     assert submission(tmp_path) == submission(unbroken.workspace)
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_workspace_compute_each_thing_once(unbroken, tmp_path):
     outputs = [process.communicate()[0] for process in [start(unbroken, tmp_path), start(unbroken, tmp_path)]]
     assert sorted(bool(json.loads(output)["computed"]["models"]) for output in outputs) == [False, True]

@@ -125,6 +125,7 @@ def test_a_grid_is_tried_whole_and_its_clear_winner_is_picked(oofstack, comp):
     assert tuned["members"][0]["score"] == tuned["trials"][0]["score"]
 
 
+@pytest.mark.slow
 def test_the_same_budget_again_does_nothing_and_a_larger_one_adds(tmp_path):
     comp = competition(tmp_path, FRAME)
     first = {one["name"] for one in comp.run(budget=2)["members"]}
@@ -226,6 +227,7 @@ def test_test_predictions_alone_join_at_a_set_share_and_show_no_score(comp):
     np.testing.assert_allclose(submitted(comp)["y"], 0.75 * linear + 0.25 * test["guess"].to_numpy()[::-1])
 
 
+@pytest.mark.slow
 def test_a_run_that_its_budget_cuts_short_loses_no_earlier_pick(tmp_path):
     comp = competition(tmp_path, FRAME)
     picked = {one["name"] for one in comp.run(budget=6)["members"]}

@@ -69,6 +69,7 @@ def test_help_loads_no_heavy_library():
     assert shown.stderr == "loaded:\n"
 
 
+@pytest.mark.slow
 def test_one_job_and_two_write_the_same_bytes(oofstack, finished, demo_data, tmp_path):
     oofstack("run", demo_data, "--workspace", tmp_path, "--metric", "auc", "--jobs", 1)
     assert (tmp_path / "submission.csv").read_bytes() == (finished[0].workspace / "submission.csv").read_bytes()
