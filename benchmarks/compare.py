@@ -63,7 +63,7 @@ def plot(summary: pd.DataFrame, reference: str, destination: Path) -> None:
     for contender, row in summary.iterrows():
         point = row["seconds"], row["error ratio"]
         axes.scatter(*point, color="tab:red" if str(contender).startswith(OURS) else "tab:blue")
-        axes.annotate(str(contender), point, xytext=(5, 5), textcoords="offset points")
+        axes.annotate(str(contender), point, xytext=(0, 6), textcoords="offset points", ha="center")
     axes.margins(0.2)
     figure.savefig(destination, dpi=110)
 
