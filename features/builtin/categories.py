@@ -53,9 +53,8 @@ def counts(
     if keys is None:
         # It asks for every column, so as to get the time. If the id is not among them, the user has picked them.
         picked = id_column is not None and id_column not in rows
-        keys = [name for name in (rows if picked else rows.select_dtypes("category")) if name not in (time, id_column)][
-            :most
-        ]
+        offered = rows if picked else rows.select_dtypes("category")
+        keys = [name for name in offered if name not in (time, id_column)][:most]
     listed = [chosen("column", key, rows.columns) for key in ([keys] if isinstance(keys, str) else keys)]
     if time and listed:
         earlier = np.maximum(Timeline(rows, (), time).count(), 1)

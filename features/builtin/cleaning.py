@@ -69,10 +69,9 @@ class Imputed:
     def fit(self, rows: pd.DataFrame, y: object = None) -> Self:
         chosen("way to impute", self.strategy, ("median", "mean", "constant"))
         self.fills = dict.fromkeys(rows, float(self.value))
-        for name, column in rows.items() if self.strategy != "constant" else ():
-            values = as_number(column)
-            if not np.isnan(values).all():
-                self.fills[name] = getattr(np, self.strategy)(values[~np.isnan(values)])
+        if self.strategy != "constant":
+            learnt = framed({name: as_number(column) for name, column in rows.items()}, rows)
+            self.fills |= getattr(learnt, self.strategy)().dropna().to_dict()
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
