@@ -18,6 +18,8 @@ Columns: TypeAlias = list[dict[str, Any]]
 """For each column of a matrix: its `block` and `name`, and either its `levels` or the `origin` of its numbers."""
 
 LARGEST = 1e30
+BAND = 16
+"""Columns that are turned into rows together: a cache line's worth, and never a second whole matrix."""
 
 
 def describe_columns(frames: Frames, rows: Array | slice = slice(None), without: Collection[str] = ()) -> Columns:
@@ -37,26 +39,34 @@ def describe_columns(frames: Frames, rows: Array | slice = slice(None), without:
 def assemble(frames: Frames, columns: Columns, rows: Array | slice = slice(None)) -> Matrix:
     """Columns are found by name, so their order in the frames does not matter. With none, there is one of zeros."""
     count = len(np.arange(len(next(iter(frames.values()))))[rows])
-    by_column = np.zeros((max(len(columns), 1), count), dtype=np.float32)
-    for target, described in zip(by_column, columns, strict=False):
-        frame, name = frames[described["block"]], described["name"]
-        if name not in frame:
-            raise UserError(
-                f"The block {described['block']!r} gave the column {name!r} for training, but not for these rows. "
-                'Make its columns the same for any rows, or declare it @block(scope="table").'
-            )
-        if "levels" in described:
-            codes = lookup(pd.Index(described["levels"]), frame[name].iloc[rows])
-            target[:] = np.where(codes < 0, np.nan, codes)
-        else:
-            values = _numbers(frame[name])[rows]
-            values = values - described["origin"] if described["origin"] else values
-            with np.errstate(over="ignore"):
-                target[:] = values
-            if not (np.abs(target) < LARGEST).all(where=~np.isnan(target)):
-                target[:] = np.where(np.isfinite(values), np.clip(values, -LARGEST, LARGEST), np.nan)
+    values = np.zeros((count, max(len(columns), 1)), dtype=np.float32)
+    by_column = np.empty((min(len(columns), BAND), count), dtype=np.float32)
+    for start in range(0, len(columns), BAND):
+        band = columns[start : start + BAND]
+        for target, described in zip(by_column, band, strict=False):
+            _fill(target, frames[described["block"]], described, rows)
+        values[:, start : start + BAND] = by_column[: len(band)].T
     levels = tuple(max(len(described["levels"]), 1) if "levels" in described else 0 for described in columns)
-    return Matrix(np.ascontiguousarray(by_column.T), levels or (0,))
+    return Matrix(values, levels or (0,))
+
+
+def _fill(target: Array, frame: pd.DataFrame, described: Mapping[str, Any], rows: Array | slice) -> None:
+    name = described["name"]
+    if name not in frame:
+        raise UserError(
+            f"The block {described['block']!r} gave the column {name!r} for training, but not for these rows. "
+            'Make its columns the same for any rows, or declare it @block(scope="table").'
+        )
+    if "levels" in described:
+        codes = lookup(pd.Index(described["levels"]), frame[name].iloc[rows])
+        target[:] = np.where(codes < 0, np.nan, codes)
+        return
+    values = _numbers(frame[name])[rows]
+    values = values - described["origin"] if described["origin"] else values
+    with np.errstate(over="ignore"):
+        target[:] = values
+    if not (np.abs(target) < LARGEST).all(where=~np.isnan(target)):
+        target[:] = np.where(np.isfinite(values), np.clip(values, -LARGEST, LARGEST), np.nan)
 
 
 def _numbers(column: pd.Series) -> Array:

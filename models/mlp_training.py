@@ -12,7 +12,8 @@ from oofstack.models.mlp_inputs import Inputs, encode, wave_amplitudes, wave_bas
 from oofstack.models.mlp_network import Weights, hidden, initial_weights, margins, tabulate
 from oofstack.models.mlp_optimiser import Optimiser
 from oofstack.models.mlp_plan import CHECKPOINTS, Plan
-from oofstack.models.protocol import Examples, Fitting, Objective, State
+from oofstack.models.protocol import Examples, Fitting, Matrix, Objective, State
+from oofstack.models.scaling import level_slots
 
 _AVERAGE_EVERY = 4
 
@@ -20,7 +21,7 @@ _AVERAGE_EVERY = 4
 def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
     """The averaged and tabulated weights after each round, on the device. All random draws are made on the CPU."""
     examples, kept = fitting.examples, encoding["kept"]
-    inputs = encode(encoding, examples.matrix)
+    inputs_of = _encoder(encoding, examples.matrix, plan)
     waves = wave_amplitudes(encoding, plan.roughness), wave_basis()
     amplitudes, basis = (torch.from_numpy(part).to(fitting.device) for part in waves)
     random = torch.Generator().manual_seed(fitting.seed)
@@ -36,9 +37,10 @@ def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
     per_round = plan.steps_per_round(len(examples))
     steps = per_round * CHECKPOINTS
     drop = _dropout(plan, precision, fitting.device, random)
-    forget = _level_dropout(plan, inputs.slots, kept, random)
+    forget = _level_dropout(plan, level_slots(examples.matrix, encoding["categorical"], kept), kept, random)
     for step, rows in zip(range(1, steps + 1), _batches(len(examples), plan.batch_size, random), strict=False):
-        batch = Inputs(inputs.numbers[rows], inputs.places[rows], forget(inputs.slots[rows]))
+        batch = inputs_of(rows)
+        batch = batch._replace(slots=forget(batch.slots))
         units = drop(hidden(tabulate(weights, amplitudes, basis), batch, precision))
         loss = mean_loss(margins(weights, units), examples, rows, fitting.objective)
         pace = min(step / min(0.05 * steps, 30), (steps + 1 - step) / (0.7 * steps), 1)
@@ -50,6 +52,14 @@ def train(fitting: Fitting, plan: Plan, encoding: State) -> Iterator[Weights]:
                 average[name].lerp_(weight.detach(), min(1, _AVERAGE_EVERY / span))
         if step % per_round == 0:
             yield tabulate({name: weight.clone() for name, weight in average.items()}, amplitudes, basis)
+
+
+def _encoder(encoding: State, matrix: Matrix, plan: Plan) -> Callable[[Array], Inputs]:
+    """Rows that are seen again are encoded once. A large table gets a single pass, and so needs no second copy."""
+    if plan.epochs <= 1:
+        return lambda rows: encode(encoding, matrix[rows])
+    inputs = encode(encoding, matrix)
+    return lambda rows: Inputs(*(part[rows] for part in inputs))
 
 
 def _precision(plan: Plan, device: str) -> torch.dtype:

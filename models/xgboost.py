@@ -1,6 +1,6 @@
 """XGBoost, with any of its native parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import xgboost
 from oofstack.competition.arrays import Array
 from oofstack.models import boosting
 from oofstack.models.protocol import Examples, Fitting, Matrix, Model, State
+from oofstack.models.scaling import chunks
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -164,15 +165,35 @@ def _typed(matrix: Matrix) -> dict[str, Any]:
     return {"feature_types": ["c" if levels else "q" for levels in matrix.levels], "enable_categorical": True}
 
 
+class _Pieces(xgboost.DataIter):
+    """A matrix, a run of rows at a time, so that capping its levels never copies the whole."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        super().__init__()
+        self._matrix = matrix
+        self.reset()
+
+    def reset(self) -> None:
+        self._left = chunks(*self._matrix.values.shape)
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if rows := next(self._left, None):
+            input_data(data=_capped(self._matrix[rows]), feature_types=_typed(self._matrix)["feature_types"])
+        return rows is not None
+
+
 def _binned(matrix: Matrix, binning: dict[str, Any]) -> xgboost.DMatrix:
     """Finding the bins takes far longer than filling them, so on a large table they come from a sample."""
-    values, options = _capped(matrix), {**_typed(matrix), **binning}
-    if len(values) > 2 * SKETCHED_ROWS:
-        # Each column's largest value is among them, so that every level of a category has a bin.
-        largest = [np.nan_to_num(column, nan=-np.inf).argmax() for column in values.T]
-        taken = np.append(np.random.default_rng(0).choice(len(values), SKETCHED_ROWS, replace=False), largest)
-        options["ref"] = xgboost.QuantileDMatrix(values[taken], **options)
-    return xgboost.QuantileDMatrix(values, **options)
+    if len(matrix) <= 2 * SKETCHED_ROWS:
+        return xgboost.QuantileDMatrix(_capped(matrix), **_typed(matrix), **binning)
+    # Each column's largest value is among them, so that every level of a category has a bin.
+    largest = [
+        np.where(column < (MOST_LEVELS if levels else np.inf), column, -np.inf).argmax()
+        for column, levels in zip(matrix.values.T, matrix.levels, strict=True)
+    ]
+    taken = np.append(np.random.default_rng(0).choice(len(matrix), SKETCHED_ROWS, replace=False), largest)
+    bins = xgboost.QuantileDMatrix(_capped(matrix[taken]), **_typed(matrix), **binning)
+    return xgboost.QuantileDMatrix(_Pieces(matrix), ref=bins, enable_categorical=True, **binning)
 
 
 def _plain(matrix: Matrix, threads: int) -> xgboost.DMatrix:
