@@ -51,23 +51,23 @@ def further_members(shape: Shape, family: str) -> Iterator[Entry]:
     wide = ["default", "search(most=120)"]
     variants: dict[str, list[Entry]] = {
         "lightgbm": [
-            {"blocks": wide, **EXTRA, "feature_fraction": 0.3, "num_leaves": 96, "pace": 0.7},
             {"blocks": SEARCHED, "parent": "mlp-local", "num_leaves": 16, "feature_fraction": 0.3},
             {"blocks": LOCAL, "parent": "mlp", "num_leaves": 16},
-            {"blocks": LOCAL, **EXTRA, "feature_fraction": 0.8, "min_data_in_leaf": 3},
+            {"blocks": wide, **EXTRA, "feature_fraction": 0.3, "num_leaves": 96, "pace": 0.7},
+            {"blocks": [*LOCAL, "search"], "parent": "mlp-local", **EXTRA, "num_leaves": 48, "min_data_in_leaf": 5},
             {"blocks": SEARCHED, "num_leaves": 10, "feature_fraction": 0.3, "pace": 0.8},
-            {"num_leaves": 90, "min_data_in_leaf": 5, "feature_fraction": 0.4, "max_bin": 1023, "pace": 0.5},
-            {"blocks": wide, **EXTRA, "feature_fraction": 0.4, "num_leaves": 16, "pace": 0.7},
+            {"blocks": LOCAL, **EXTRA, "feature_fraction": 0.8, "min_data_in_leaf": 3},
         ],
         "xgboost": [
             {"max_depth": 4, "max_bin": 1024, "max_cat_to_onehot": 64, "pace": 0.7},
-            {"blocks": wide, "max_depth": 8, "min_child_weight": 5, "colsample_bytree": 0.2, "pace": 0.5},
+            {"blocks": wide, "max_depth": 8, "min_child_weight": 5, "colsample_bytree": 0.2, "max_bin": 64},
         ],
         "mlp": [
             {"blocks": [*LOCAL, "as_categories(needs='dates')"], "effort": 1.2},
             {"blocks": [*LOCAL, "search(most=24)"], "effort": 2.0},
-            {"blocks": LOCAL, "effort": 2.5},
+            {"blocks": LOCAL, "numeric_embedding": 0, "effort": 0.6},
             {"blocks": wide, "effort": 1.5},
+            {"blocks": LOCAL, "effort": 2.5},
         ],
         "catboost": [{"blocks": SEARCHED}],
         "kernel": [{"blocks": SEARCHED}] if _suits_kernel(shape) else [],
