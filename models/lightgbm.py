@@ -112,7 +112,9 @@ class LightGBM(Model):
         leaves = _load(state).predict(matrix.values, num_iteration=200, pred_leaf=True, num_threads=threads)
         return boosting.leaves_as_matrix(np.asarray(leaves), state["leaves"])
 
-    def contributions(self, state: State, matrix: Matrix) -> Array:
+    def contributions(self, state: State, matrix: Matrix) -> Array | None:
+        if b"\nis_linear=1\n" in state["booster"]:  # LightGBM has none for trees with linear leaves
+            return None
         parts = _load(state).predict(matrix.values, pred_contrib=True, num_threads=1)
         return np.asarray(parts).reshape(len(matrix), -1, len(matrix.levels) + 1)
 

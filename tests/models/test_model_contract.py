@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from family_examples import SMALL_FITS
+from family_examples import SMALL_FITS, fitting_of, matrix_of
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -223,6 +223,12 @@ def test_contributions_add_up_and_importance_has_a_value_per_column(family, task
     if contributions is not None:
         margins = model.predict(state, matrix, 1).reshape(len(matrix), -1)
         np.testing.assert_allclose(contributions.sum(axis=2), margins, atol=1e-4)
+
+
+def test_trees_with_linear_leaves_offer_no_contributions():
+    model, values = load("lightgbm", "regression"), np.arange(200.0)
+    state = model.fit(fitting_of(values, values, settings={"linear_tree": True}, rounds=3))
+    assert model.contributions(state, matrix_of(values)) is None
 
 
 @every_family
