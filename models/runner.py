@@ -23,6 +23,11 @@ PILOT_ROWS = 3000
 """Pilots are run on as many folds as it takes to watch this many rows."""
 
 
+def step_threads(rows: int) -> int:
+    """How many each of a member's steps takes. Memory lets few run at once on a large table, so they take more."""
+    return min(1 + rows // 2_000_000, 8, cpu_count())
+
+
 @dataclass(eq=False)
 class Runner:
     """One member's steps, built once each and run by a coordinator. The member's blocks are all real names."""
@@ -165,7 +170,7 @@ class Runner:
         """An odd number of long fits would leave a core idle beside the pilot, or at the end. So that one takes two."""
         rows, fits = self.graph.contest.plan.rows, len({*self.folds, *self.final_folds})
         odd_one = fitted is self.folds[-1] and fits % 2 and self.family.name in ("lightgbm", "xgboost")
-        return min(max(1 + rows // 2_000_000, 2 if odd_one and rows >= SHARED_FIT_ROWS else 1), 8, cpu_count())
+        return max(step_threads(rows), min(2, cpu_count()) if odd_one and rows >= SHARED_FIT_ROWS else 1)
 
     def _step(
         self,

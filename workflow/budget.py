@@ -8,6 +8,7 @@ from itertools import count, islice
 
 from oofstack.models.costs import FEWEST_ROWS, Entry, estimate, search_cost, shrink
 from oofstack.models.portfolio import default_plan, further_members
+from oofstack.models.runner import step_threads
 from oofstack.trainer import Trainer, member_steps
 
 FIRST_SHARE = 0.1
@@ -77,6 +78,12 @@ class _Scheduler:
     def deadline(self) -> float:
         return self.end - self.closing
 
+    @property
+    def lanes(self) -> int:
+        """How many fits run at once. On a large table, their threads or memory make that fewer than the cores."""
+        executor, memory = self.coordinator.executor, self.trainer.project.graph.step_memory
+        return max(1, min(executor.capacity // step_threads(self.shape.rows), int(executor.memory // memory)))
+
     def note_checkpoint(self, seconds: float) -> None:
         if len(self.weights) > 2:
             self._per_member = 1.3 * seconds / len(self.weights)
@@ -95,7 +102,7 @@ class _Scheduler:
 
     def pick_first(self, budget: float) -> None:
         for name, entry in islice(self.plan.items(), 1):
-            seconds = FIRST_SHARE * budget * self.coordinator.executor.capacity
+            seconds = FIRST_SHARE * budget * self.lanes
             plain = (
                 {**entry, "blocks": ["default"]}
                 if search_cost(self.shape) + estimate(entry, self.shape) > seconds
@@ -146,12 +153,9 @@ class _Scheduler:
         """The member, at a size that will finish in time."""
         if "parent" in entry and entry["parent"] not in self.trainer.finished:
             return None
-        cores = self.coordinator.executor.capacity
+        left = self.deadline - time.monotonic()
         promised = sum(self._left(name) for name in self.trainer.pending if name in self.picks)
-        seconds = min(
-            (self.deadline - time.monotonic()) * min(cores, self.shape.fits / 2),
-            (self.deadline - time.monotonic()) * cores - promised,
-        )
+        seconds = min(left * self.shape.fits / 2, left * self.lanes - promised)
         searches = {name for pick in self.picks.values() for name in pick.get("blocks", ())}
         if any(name.startswith("search") and name not in searches for name in entry.get("blocks", ())):
             if search_cost(self.shape) * self._slowness(None) > seconds / 3:
