@@ -4,11 +4,13 @@ A contender is oofstack, mlp (our MLP alone, on the default blocks) or one of pe
 limit. A peer's ":same" is the time that the default run has just taken. Ratios are to the first contender, and "gap" is
 the difference from its error in paired bootstrap standard errors of the test rows.
 
-Every result is recorded with its submission. Those of peers are reused, unless --again names them.
+Every result is recorded with its submission. Those of peers are reused, unless --again names them. A peer may fail, as
+when no model fits in its time. Its error ratio is then over the tasks that it finished, and it is retried next time.
 """
 
 import argparse
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -44,7 +46,10 @@ def play(task: Task, contender: str, peer_python: str, kept: Path) -> dict[str, 
         done = subprocess.run(command, capture_output=True, text=True)
         seconds = time.perf_counter() - started
         if done.returncode:
-            raise SystemExit(f"{contender} failed on {task.folder.name}:\n{done.stderr[-3000:]}")
+            print(f"{contender} failed on {task.folder.name}:\n{done.stderr[-3000:]}", file=sys.stderr)
+            if name in OURS:
+                raise SystemExit(1)
+            return {"error": math.nan, "seconds": round(seconds, 1)}
         shutil.copy(submission, kept)
         return {"error": task.error(submission), "seconds": round(seconds, 1)}
 
@@ -52,7 +57,7 @@ def play(task: Task, contender: str, peer_python: str, kept: Path) -> dict[str, 
 def summarise(runs: pd.DataFrame, reference: str) -> pd.DataFrame:
     errors, seconds = (runs.pivot(index="task", columns="contender", values=name) for name in ("error", "seconds"))
     ratios = errors.div(errors[reference], axis=0)
-    summary = {"error ratio": ratios.apply(geometric_mean), "tasks won": (ratios < 1).sum()}
+    summary = {"finished": errors.count(), "error ratio": ratios.apply(geometric_mean), "tasks won": (ratios < 1).sum()}
     summary |= {"worst gap": runs.groupby("contender")["gap"].max(), "seconds": seconds.apply(geometric_mean)}
     return pd.DataFrame(summary).assign(**{"time ratio": lambda rows: rows["seconds"] / rows["seconds"][reference]})
 
@@ -88,14 +93,15 @@ def main() -> None:
         files = {one: options.out / f"{name} {one.replace(':', ' ')}.csv" for one in options.contenders}
         for contender, file in files.items():
             title = f"{name} {contender}"
-            if contender in again or title not in recorded:
+            if contender in again or title not in recorded or math.isnan(recorded[title]["error"]):
                 limited = contender
                 if contender.endswith(":same"):
                     limited = contender.replace("same", str(recorded[f"{name} oofstack"]["seconds"]))
                 recorded[title] = play(task, limited, options.peer_python, file)
                 record.write_text(json.dumps(recorded, indent=1))
             gap = recorded[title]["error"] - recorded[f"{name} {options.contenders[0]}"]["error"]
-            gap = gap and gap / task.paired_stderr(file, files[options.contenders[0]])
+            if abs(gap) > 0:
+                gap /= task.paired_stderr(file, files[options.contenders[0]])
             runs.append({"task": name, "contender": contender, **recorded[title], "gap": round(gap, 1)})
             print(*runs[-1].values(), flush=True)
     summary = summarise(pd.DataFrame(runs), options.contenders[0])
