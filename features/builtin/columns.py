@@ -77,7 +77,7 @@ def framed(columns: Mapping[str, Any], rows: pd.DataFrame) -> pd.DataFrame:
 
 def numbered(values: Array, stem: str, index: pd.Index) -> pd.DataFrame:
     """Columns called `stem 1`, `stem 2` and so on."""
-    return pd.DataFrame(values, index=index, columns=[f"{stem} {number + 1}" for number in range(values.shape[1])])
+    return pd.DataFrame(values, index, [f"{stem} {number + 1}" for number in range(values.shape[1])], copy=False)
 
 
 def per_output(title: str, outputs: Sequence[str]) -> list[str]:
@@ -86,12 +86,8 @@ def per_output(title: str, outputs: Sequence[str]) -> list[str]:
 
 
 def project(values: Array, matrix: Array) -> Array:
-    """`values @ matrix`, one row at a time. BLAS would round a row differently according to the rows beside it."""
-    from scipy.sparse import csr_array
-
-    count, width = values.shape
-    content = values.ravel(), np.tile(np.arange(width, dtype=np.int32), count), width * np.arange(count + 1)
-    return np.asarray(csr_array(content, values.shape) @ matrix)
+    """`values @ matrix`, one row at a time. In one product, a row's rounding would depend on the rows beside it."""
+    return np.asarray(np.ascontiguousarray(values)[:, None] @ np.ascontiguousarray(matrix, values.dtype))[:, 0]
 
 
 class Standardiser:

@@ -14,6 +14,8 @@ from oofstack.features.builtin.columns import Standardiser, numbered, project
 
 MAX_ROWS = 50_000
 """More rows than this hardly move a fit of so few parameters."""
+BAND_ROWS = 4096
+"""As many as stay in the processor's cache while they are worked on."""
 
 
 class _Space:
@@ -30,7 +32,13 @@ class _Space:
         return self
 
     def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return numbered(self.apply(self.standardise(rows)), self.title, rows.index) if rows.shape[1] else rows
+        if not rows.shape[1]:
+            return rows
+        values = self.standardise(rows)
+        made = np.empty((len(rows), self.apply(values[:1]).shape[1]), order="F")  # as it is stored: column by column
+        for start in range(0, len(rows), BAND_ROWS):
+            made[start : start + BAND_ROWS] = self.apply(values[start : start + BAND_ROWS])
+        return numbered(made, self.title, rows.index)
 
     def learn(self, values: Array, truth: Truth | None) -> None:
         raise NotImplementedError

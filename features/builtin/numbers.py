@@ -38,11 +38,11 @@ SCALES: dict[str, Callable[[Array], tuple[float, float]]] = {
 
 
 def _arithmetic(rows: pd.DataFrame, sign: str, pairs: Pairs, most: int) -> pd.DataFrame:
-    made = {}
+    made, number = {}, cache(lambda name: as_number(rows[name]))
     for pair in islice(combinations(rows.columns, 2), most) if pairs is None else pairs:
         if isinstance(pair, str) or len(pair) != 2:
             raise UserError(f'`pairs` holds {pair!r}. Give a list of pairs of columns, as in [["price", "area"]].')
-        first, second = (as_number(rows[name]) for name in chosen("column", pair, rows.columns))
+        first, second = map(number, chosen("column", pair, rows.columns))
         with np.errstate(all="ignore"):
             made[f" {sign} ".join(pair)] = finite(ARITHMETIC[sign](first, second))
     return framed(made, rows)
