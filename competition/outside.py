@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from oofstack.competition.arrays import Array
-from oofstack.competition.cells import loosely
+from oofstack.competition.cells import from_frame, loosely
 from oofstack.competition.contest import Contest
 from oofstack.competition.errors import UserError, listing
 from oofstack.competition.layout import match_outputs
+from oofstack.competition.numerals import to_numbers
 from oofstack.competition.reading import read_table
 
 FOLD_NAMES = ("fold", "kfold", "folds")
@@ -36,7 +37,8 @@ class Outside:
     def outputs(self, needed: Array, labels: Array | None = None) -> Array:
         """(repeat, row, output). Each row in the mask `needed` must have a value."""
         truth = self._contest.truth
-        numbers = self.table.apply(pd.to_numeric, errors="coerce").astype(np.float64)
+        columns = from_frame(self._title, self.table).columns
+        numbers = pd.DataFrame({name: to_numbers(cells)[0] for name, cells in columns.items()}, dtype=np.float64)
         if labels is not None and numbers.shape[1] > len(truth.outputs):  # the true labels often come along
             echoes = [
                 name
