@@ -57,7 +57,7 @@ def type_column(
     for pattern, replacement in _RESPELLINGS:
         levels = pc.replace_substring_regex(levels, pattern, replacement)
     vocabulary = levels.unique().sort()
-    codes = np.append(pc.index_in(levels, vocabulary).to_numpy(), -1)[codes]
+    codes = np.append(pc.index_in(levels, vocabulary).to_numpy(), np.int32(-1))[codes]
     return Column("category", pd.Categorical.from_codes(codes, pd.Index(vocabulary.to_pandas()), validate=False), note)
 
 

@@ -167,5 +167,5 @@ def fold_numbers(cells: Cells) -> Array:
         text = as_text(cells)
         codes, names = encoded(text)
         ranks = np.argsort(np.argsort(names.to_pylist()))
-        return np.where(flags(text.is_valid()) & ~says_missing(text), ranks[codes], -1)
+        return np.asarray(np.where(flags(text.is_valid()) & ~says_missing(text), ranks[codes], -1))
     return np.asarray(pd.factorize(np.where(numbers >= 0, numbers, np.nan), sort=True)[0])

@@ -13,7 +13,7 @@ def bin_codes(column: pd.Series, bins: int = 16) -> Array:
         return np.asarray(factorize(column)[0] + 1)
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     edges = np.nanquantile(values, np.arange(1, bins) / bins, method="lower")
-    return np.where(np.isnan(values), 0, np.searchsorted(edges, values) + 1)
+    return np.asarray(np.where(np.isnan(values), 0, np.searchsorted(edges, values) + 1))
 
 
 def explained_share(codes: Array, targets: Array) -> float:

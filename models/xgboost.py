@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xgboost
+from xgboost.sklearn import XGBModel
 
 from oofstack.competition.arrays import Array
 from oofstack.models import boosting
@@ -51,7 +52,7 @@ class XGBoost(Model):
         return "objective" not in settings
 
     def setting_names(self) -> list[str]:
-        shared = [name for name in xgboost.XGBModel().get_params() if name not in WRAPPER_ONLY]
+        shared = [name for name in XGBModel().get_params() if name not in WRAPPER_ONLY]
         return [*shared, *ALIASES, *NATIVE_ONLY, "pace"]
 
     def fit(self, fitting: Fitting) -> State:

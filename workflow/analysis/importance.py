@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oofstack.analysis.contributions import contributions
-from oofstack.competition.arrays import sample_rows
+from oofstack.competition.arrays import Array, sample_rows
 from oofstack.competition.folds import Fold
 from oofstack.competition.truth import Truth
 from oofstack.models.fold_steps import Predictor, View
@@ -57,7 +57,7 @@ def linear_weights(view: View, task: Truth, fold: Fold, model: State, predictor:
     matrix = predictor.matrix(view, model["columns"], fold.fit[sample_rows(len(fold.fit), 1000, 0)], task, 1)
     parts = contributions(predictor.family.load(), model, matrix)
     assert parts is not None
-    terms = []
+    terms: list[tuple[str, Array, float]] = []
     for position, column in enumerate(model["columns"]):
         values, effects = matrix.values[:, position].astype(np.float64), parts[:, :, position]
         effects, known = effects - effects.mean(axis=0), ~np.isnan(values)
