@@ -12,6 +12,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import util
@@ -26,7 +27,7 @@ import pandas as pd
 from oofstack.competition import bytecode
 from oofstack.competition.hashing import digest
 from oofstack.competition.steps import library_version
-from oofstack.competition.usercode import is_user_module
+from oofstack.competition.usercode import LAZY_IMPORT, is_user_module, look_up
 
 MAX_FUNCTIONS = 3_000
 """A walk that meets more has strayed into a large library that was installed as if it were the user's code."""
@@ -173,7 +174,7 @@ class _Walk:
         for reference in references:
             starts = [value for name, value in bound if name == reference.name]
             if not reference.local and reference.name in namespace:
-                starts.append(namespace[reference.name])
+                starts.append(look_up(namespace, reference.name))
             yield from ((reference.name, _follow(start, reference.attributes)) for start in starts)
             words = {reference.name, *reference.attributes}
             any_module = bool(words & {"import_module", "__import__"}) or words >= {"sys", "modules"}
@@ -184,7 +185,7 @@ class _Walk:
 
     def _namespace(self, namespace: dict[str, Any]) -> list[tuple[str, Any]]:
         self._note_folder(namespace)
-        return [(name, namespace[name]) for name in defined_names(namespace)]
+        return [(name, look_up(namespace, name)) for name in defined_names(namespace)]
 
     def _note_folder(self, namespace: Mapping[str, Any]) -> None:
         folder = _folder(namespace)
@@ -270,11 +271,20 @@ def _library_name(value: Any) -> str | None:
 
 def _follow(value: Any, attributes: tuple[str, ...]) -> Any:
     """Step through the user's modules. If the steps end on one, all of it counts."""
+    _load_submodules(value, attributes)
     for attribute in attributes:
         if not _is_users(value) or attribute not in vars(value):
             break
-        value = vars(value)[attribute]
+        value = look_up(vars(value), attribute)
     return value
+
+
+def _load_submodules(value: Any, attributes: tuple[str, ...]) -> None:
+    """After `lazy import a.b`, only asking `a` for `b` loads it. A step that fails to will say so."""
+    if LAZY_IMPORT:
+        with suppress(Exception):
+            for attribute in attributes:
+                value = getattr(value, attribute) if isinstance(value, ModuleType) else None
 
 
 def _imported(statement: bytecode.Import, namespace: dict[str, Any]) -> Any:

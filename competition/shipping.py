@@ -12,7 +12,7 @@ import cloudpickle
 
 from oofstack.competition import bytecode
 from oofstack.competition.fingerprint import defined_names
-from oofstack.competition.usercode import user_modules
+from oofstack.competition.usercode import LAZY_IMPORT, user_modules
 
 
 class Shipper:
@@ -57,6 +57,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which a failure needs to name its line
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, LAZY_IMPORT):  # fingerprinting has carried out all that the code can reach
+            return bool, ()
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
             reduced[2][1]["__globals__"] |= _named_in_strings(value)

@@ -5,6 +5,7 @@ import site
 import sys
 import sysconfig
 import traceback
+import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,6 +13,11 @@ from importlib.machinery import NamespaceLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from oofstack.competition.errors import UserError
+
+LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
+"""What `lazy import` binds until its first use, from Python 3.15."""
 
 
 @cache
@@ -43,6 +49,16 @@ def user_modules() -> dict[str, Path]:
             if is_user_module(name, file):
                 found[name] = Path(file)
     return found
+
+
+def look_up(namespace: dict[str, Any], name: str) -> Any:
+    """A module's global, as a function would find it: with its lazy import carried out."""
+    if isinstance(namespace[name], LAZY_IMPORT):
+        try:
+            namespace[name] = namespace[name].resolve()
+        except Exception as error:
+            raise UserError(f"The lazy import of {name!r} fails: {describe_failure(error)}") from error
+    return namespace[name]
 
 
 def forget_modules(outdated: Callable[[Path], bool] = lambda path: True) -> None:
