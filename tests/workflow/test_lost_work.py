@@ -33,7 +33,13 @@ def comp(unbroken, tmp_path):
 def start(unbroken, workspace):
     options = ["--target", "y", "--metric", "rmse", "--folds", "3", "--models", "linear,lightgbm", "--json"]
     command = [sys.executable, "-m", "oofstack", "run", unbroken.workspace.parent / "data", "--workspace", workspace]
-    return subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [*command, *options],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore Ctrl-C
+    )
 
 
 def await_steps(process, workspace, count):
