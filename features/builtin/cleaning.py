@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from oofstack.competition.arrays import Array
 from oofstack.competition.errors import UserError
 from oofstack.competition.hashing import digest
 from oofstack.features.block import EVERY, KEYS, NUMBERS, built_in
@@ -104,20 +105,30 @@ def interpolated(
             made[f"{name}, interpolated"] = np.where(np.isnan(own), timeline.latest(own), own)
         return framed(made, rows)
     places = as_number(rows[chosen("column", along, rows.columns)[0]]) if along else np.arange(len(rows), dtype=float)
-    order = np.argsort(places, kind="stable")
-    places, codes = places[order], key_codes(rows, keys)[order]
+    codes = key_codes(rows, keys)
+    order = np.lexsort((places, codes))
     for name in names:
-        made[f"{name}, interpolated"] = own = as_number(rows[name])
-        if not np.isnan(own).any():
-            continue
-        own = own[order]
-        known = pd.DataFrame({"place": places, "value": own}).mask(lambda frame: frame.isna().any(axis=1), axis=0)
-        before, after = known.groupby(codes).ffill(), known.groupby(codes).bfill()
-        before, after = before.fillna(after), after.fillna(before)
-        share = ((places - before["place"]) / (after["place"] - before["place"]).replace(0, np.inf)).to_numpy()
-        between = before["value"] + share * (after["value"] - before["value"])
-        made[f"{name}, interpolated"] = np.where(np.isnan(own), between, own)[np.argsort(order)]
+        own = as_number(rows[name])
+        made[f"{name}, interpolated"] = _bridged(own, places, codes, order) if np.isnan(own).any() else own
     return framed(made, rows)
+
+
+def _bridged(values: Array, places: Array, codes: Array, order: Array) -> Array:
+    """`order` sorts the rows by key, then by place. A gap at either end of its key takes its one neighbour's value."""
+    missing = np.isnan(values)
+    gaps, known = np.flatnonzero(missing[order]), np.flatnonzero(~(missing | np.isnan(places))[order])
+    if not len(known):
+        return values
+    later, gaps = np.searchsorted(known, gaps), order[gaps]
+    before, after = (order[known.take(positions, mode="clip")] for positions in (later - 1, later))
+    before = np.where(codes[before] == codes[gaps], before, after)
+    after = np.where(codes[after] == codes[gaps], after, before)
+    span = places[after] - places[before]
+    share = (places[gaps] - places[before]) / np.where(span == 0, np.inf, span)
+    between = values[before] + share * (values[after] - values[before])
+    filled = values.copy()
+    filled[gaps] = np.where(codes[before] == codes[gaps], between, np.nan)
+    return filled
 
 
 @built_in("clipped", columns=NUMBERS)

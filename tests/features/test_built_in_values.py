@@ -83,6 +83,18 @@ def test_interpolated_follows_the_line_within_each_key():
     close(make("interpolated", given, by="k", time="t")["v, interpolated"], [8, 0, 0, 8, NAN, 5])
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_interpolated_equals_numpys_line_through_each_keys_known_rows(seed):
+    random = np.random.default_rng(seed)
+    given = pd.DataFrame({"k": random.integers(0, 12, 60), "t": random.random(60), "v": random.normal(size=60)})
+    given = given.mask(random.random(given.shape) < [0, 0.1, 0.5])
+    expected = given["v"].to_numpy(copy=True)
+    for row, (key, place, _) in given[given["v"].isna() & given["t"].notna()].iterrows():
+        if len(known := given[given["k"] == key].dropna().sort_values("t")):
+            expected[row] = np.interp(place, known["t"], known["v"])
+    close(make("interpolated", given, by="k", along="t")["v, interpolated"], expected)
+
+
 def test_clipped_holds_to_the_training_quantiles():
     close(make("clipped", {"a": range(101)}, {"a": [-5, 50, 500, NAN]}, low=0.1)["a, clipped"], [10, 50, 99, NAN])
 
