@@ -40,6 +40,7 @@ test-slow: install
 
 test-old-pandas: .venv-old/dependencies
 	.venv-old/bin/pip install --quiet $(LINK)
+	.venv-old/bin/python -c "import pandas; assert pandas.__version__.startswith('2.2.')"
 	.venv-old/bin/pytest -m "not slow" --numprocesses 2
 
 check: install
