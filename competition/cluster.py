@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client, Future
+from distributed.client import ClosedClientError
 
 from oofstack.competition import cluster_host, worker
 from oofstack.competition.errors import UserError
@@ -88,9 +89,10 @@ class ClusterExecutor:
         self._check_versions(host, {*order.libraries, *libraries_met})
         for ref in needed - host.held:
             self._deliver(host, Ref(ref))
-        future = self._client.submit(
-            cluster_host.perform, order, self._files, key=f"oofstack-{uuid.uuid4().hex}", workers=[host.address]
-        )
+        with self._reaching():
+            future = self._client.submit(
+                cluster_host.perform, order, self._files, key=f"oofstack-{uuid.uuid4().hex}", workers=[host.address]
+            )
         future.add_done_callback(lambda _: self._news.set())
         self._busy[future] = key, host, order
 
@@ -192,6 +194,7 @@ class ClusterExecutor:
         try:
             return call()
         except Exception as error:
+            self._workers()  # if it is the scheduler that has gone, this says so
             # The scheduler may take minutes to notice a machine that has fallen silent.
             if isinstance(error, CancelledError) or (isinstance(error, OSError) and error.errno != errno.ENOSPC):
                 self._lost.add(host.address)
@@ -205,7 +208,8 @@ class ClusterExecutor:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, AttributeError) as error:  # a client that has closed has no scheduler
+        # A client that has closed has no `scheduler` attribute to call.
+        except (OSError, ValueError, AttributeError, CancelledError, ClosedClientError) as error:
             raise UserError(
                 f"No Dask scheduler answers at {self._address} ({error}). Check the address, as in tcp://HOST:8786."
             ) from None

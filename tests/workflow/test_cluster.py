@@ -208,6 +208,20 @@ def test_a_cluster_without_workers_or_whose_scheduler_dies_is_a_clear_error(dask
     assert Competition(workspace=comp.workspace, quiet=True).run()["submission"]
 
 
+@pytest.mark.parametrize("call", ["submit", "run"])
+def test_a_scheduler_lost_just_before_a_call_is_a_clear_error(dask, tmp_path, monkeypatch, call):
+    dask.add_worker()
+    original = getattr(Client, call)
+
+    def too_late(client, *arguments, **keywords):
+        client.close()  # as Dask does once it has given its scheduler up
+        return original(client, *arguments, **keywords)
+
+    monkeypatch.setattr(Client, call, too_late)
+    with pytest.raises(UserError, match="No Dask scheduler"):
+        competition(tmp_path, regression(200), cluster=dask.address).run()
+
+
 def test_an_unreachable_scheduler_is_a_clear_error(oofstack, demo_data, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
     with socket.socket() as unlistening:
